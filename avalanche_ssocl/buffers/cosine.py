@@ -1,0 +1,83 @@
+"""The cosine-diversity buffer (Imai et al. 2024; Purushwalkam et al. 2022)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from avalanche_ssocl.buffers.base import Buffer, Embed
+from avalanche_ssocl.losses.base import unit
+
+
+def most_redundant(features: Tensor, count: int) -> Tensor:
+    """Remove, ``count`` times, the row most like a remaining one, and return those rows.
+
+    Rows are unit vectors, oldest first, and the older of the closest pair goes. So a row's score
+    is its highest cosine to a *later* row. Scores only fall as rows leave, and a stale one needs
+    refreshing only when it comes out on top.
+
+    >>> most_redundant(unit(torch.tensor([[0.0, 1], [1, 0], [1, 0.1]])), 1)
+    tensor([1])
+    """
+    cosines = (features @ features.T).cpu().numpy()
+    size = len(cosines)
+    penalty = np.zeros(size, dtype=cosines.dtype)
+    scores = np.full(size, -np.inf)
+    partners = np.full(size, -1)
+    for row in range(size - 1):
+        partners[row] = row + 1 + cosines[row, row + 1 :].argmax()
+    scores[:-1] = cosines[np.arange(size - 1), partners[:-1]]
+
+    removed: list[int] = []
+    while len(removed) < count:
+        row = int(scores.argmax())
+        if penalty[partners[row]]:
+            later = cosines[row, row + 1 :] + penalty[row + 1 :]
+            partners[row], scores[row] = row + 1 + later.argmax(), later.max()
+        else:
+            removed.append(row)
+            scores[row] = penalty[row] = -np.inf
+    return torch.tensor(removed, dtype=torch.long)
+
+
+class CosineBuffer(Buffer):
+    """Removes the items whose moving-average features are closest to another's.
+
+    Items that no training pass has drawn yet have no feature and are protected. When fewer than
+    twice the excess have one, the authors drop the oldest, which makes a FIFO at K = 1. We embed
+    the rest instead.
+
+    Args:
+        capacity: Items kept.
+        momentum: The old feature's weight in the moving average (the paper's alpha).
+    """
+
+    uses_features = True
+
+    def __init__(self, capacity: int, momentum: float = 0.5) -> None:
+        super().__init__(capacity)
+        self.momentum = momentum
+
+    def annotate(self, count: int) -> dict[str, Tensor]:
+        columns = {"has_feature": torch.zeros(count, dtype=torch.bool)}
+        if (stored := self._columns.get("feature")) is not None:
+            columns["feature"] = stored.new_zeros(count, stored.shape[1])
+        return columns
+
+    def record(self, positions: Tensor, features: Tensor) -> None:
+        features = unit(features.detach()).float()
+        if "feature" not in self._columns:
+            self._columns["feature"] = features.new_zeros(len(self._columns["id"]), len(features.T))
+        self._columns["feature"] = self._columns["feature"].to(features.device)
+        stored = self.column("feature")
+        # A first feature meets a zero row, so it is stored as it is.
+        stored[positions] = unit(features.lerp(stored[positions], self.momentum))
+        self.column("has_feature")[positions] = True
+
+    def victims(self, count: int, embed: Embed) -> Tensor:
+        has_feature = self.column("has_feature")
+        if has_feature.sum() < 2 * count and not has_feature.all():
+            missing = (~has_feature).nonzero()[:, 0]
+            self.record(missing, embed(self.images[missing]))
+        candidates = has_feature.nonzero()[:, 0]
+        candidates = candidates[self.ids[candidates].argsort()]
+        return candidates[most_redundant(self.column("feature")[candidates], count)]

@@ -1,0 +1,96 @@
+"""Accuracy on online streams."""
+
+from typing import Any
+
+from avalanche.evaluation.metric_results import MetricValue
+
+from avalanche_ssocl.evaluation.base import ClassAccuracyMetric, ClassTally, StreamMetric
+from avalanche_ssocl.evaluation.probe import KNNProbe
+from avalanche_ssocl.models.frozen import FrozenFeatures
+
+
+class OnlineAccuracy(ClassAccuracyMetric):
+    """Top-1 and top-5 of the strategy's output, on all classes and on those seen so far.
+
+    Emits ``Top1``, ``Top5``, ``Top1_Seen``, ``Top5_Seen``, and ``Top1_Mean``, the mean over every
+    evaluation since training began.
+
+    Args:
+        per_class: Also emit ``Top1_Class/LABEL``.
+    """
+
+    def __init__(self, per_class: bool = False) -> None:
+        super().__init__()
+        self.per_class = per_class
+        self.totals: dict[str, tuple[float, int]] = {}
+
+    def after_eval(self, strategy: Any) -> list[MetricValue]:
+        """Emit the values."""
+        tally = self.tally
+        if not tally.rows:
+            return []
+        values = {"Top1": tally.accuracy(), "Top5": tally.accuracy(top5=True)}
+        if self.seen.keys() & tally.rows.keys():
+            values["Top1_Seen"] = tally.accuracy(classes=self.seen)
+            values["Top5_Seen"] = tally.accuracy(top5=True, classes=self.seen)
+        if strategy.clock.train_iterations:
+            stream = strategy.experience.origin_stream.name
+            total, count = self.totals.get(stream, (0.0, 0))
+            self.totals[stream] = total + values["Top1"], count + 1
+            values["Top1_Mean"] = (total + values["Top1"]) / (count + 1)
+        for label in sorted(tally.rows) if self.per_class else ():
+            values[f"Top1_Class/{label}"] = tally.accuracy(classes=[label])
+        return self.emit(strategy, values)
+
+
+class KNNAccuracy(StreamMetric):
+    """``KNN_Top1`` and ``KNN_Top5`` for any strategy, by the same probe that scores ours.
+
+    On a supervised model it reads the features that enter the classifier.
+
+    Args:
+        bank: A labelled dataset or stream.
+        feature_layer: Read this layer's output instead.
+    """
+
+    def __init__(self, bank: Any, feature_layer: str | None = None) -> None:
+        super().__init__()
+        self.probe, self.feature_layer = KNNProbe(bank), feature_layer
+        self.tally = ClassTally()
+        self._embed: FrozenFeatures | None = None
+
+    def before_eval(self, strategy: Any) -> None:
+        """Embed the bank."""
+        self.tally = ClassTally()
+        self._embed = getattr(strategy, "embed", None) or FrozenFeatures(
+            strategy.model, strategy.device, feature_layer=self.feature_layer
+        )
+        self.probe.refresh(self._embed)
+
+    def after_eval_iteration(self, strategy: Any) -> None:
+        """Count the batch."""
+        assert self._embed is not None
+        self.tally.add(self.probe.scores(self._embed(strategy.mb_x)), strategy.mb_y)
+
+    def after_eval(self, strategy: Any) -> list[MetricValue]:
+        """Emit the values."""
+        self._embed = None
+        values = {"KNN_Top1": self.tally.accuracy(), "KNN_Top5": self.tally.accuracy(top5=True)}
+        return self.emit(strategy, values) if self.tally.rows else []
+
+
+class SmallBankAccuracy(StreamMetric):
+    """``Top1_SmallBank``: a self-supervised strategy's k-NN accuracy with ``size`` bank images."""
+
+    def __init__(self, size: int = 1000) -> None:
+        super().__init__()
+        self.size, self.tally = size, ClassTally()
+
+    def after_eval_iteration(self, strategy: Any) -> None:
+        """Count the batch."""
+        self.tally.add(strategy.probe.scores(strategy.mb_features, limit=self.size), strategy.mb_y)
+
+    def after_eval(self, strategy: Any) -> list[MetricValue]:
+        """Emit the value."""
+        tally, self.tally = self.tally, ClassTally()
+        return self.emit(strategy, {"Top1_SmallBank": tally.accuracy()})

@@ -1,0 +1,132 @@
+"""The k-NN probe, which holds every label of a self-supervised run."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avalanche_ssocl.buffers import Buffer, ReservoirBuffer
+from avalanche_ssocl.heads.knn import knn_scores, nearest
+from avalanche_ssocl.losses.base import unit
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.optim.guard import all_finite
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.streams.adapters import image_sets
+from avalanche_ssocl.streams.data import balanced_places
+from avalanche_ssocl.streams.images import ArraySource, Batch, ImageSet
+
+SAMPLE_IMAGES = 10_000
+SAMPLE_BYTES = 2**28
+
+
+def embed_shared(embed: FrozenFeatures, x: Tensor) -> Tensor:
+    """Features of ``x``, with the work split among the ranks."""
+    features = distributed.join(embed(distributed.share(x)), len(x))
+    if not all_finite([features]):
+        raise FloatingPointError("the model's features contain NaN or infinite values")
+    return features
+
+
+def embed_all(embed: FrozenFeatures, data: Any, batch_size: int = 256) -> Batch:
+    """The features, labels and rows of an image set, a dataset or a stream."""
+    model = embed.model
+    size, crop = (model.size, model.crop) if isinstance(model, Encoder) else (None, 1.0)
+    parts = [
+        batch._replace(x=embed_shared(embed, batch.x))
+        for images in image_sets(data, embed.raw, size, crop)
+        for batch in images.batches(batch_size)
+        if len(batch.y)
+    ]
+    if not parts:
+        raise ValueError("there are no readable images to embed")
+    return Batch(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class KNNProbe:
+    """Scores features by a weighted vote of their 20 nearest neighbours in a labelled bank.
+
+    Args:
+        bank: A labelled dataset or stream. Without one, `observe` keeps a uniform sample of the
+            labelled images seen: at most 10,000, or 256 MiB.
+
+    Attributes:
+        buffer_labels: The label of each image in the learner's buffer, oldest first.
+    """
+
+    def __init__(self, bank: Any = None) -> None:
+        self.bank = bank
+        self.sample = ReservoirBuffer(SAMPLE_IMAGES)
+        self.buffer_labels = self._buffer_ids = torch.empty(0, dtype=torch.long)
+        self._features = self._labels = self._rows = torch.empty(0)
+        self._identity: object = None
+
+    @property
+    def size(self) -> int:
+        """Images in the bank at the last evaluation."""
+        return len(self._labels)
+
+    def observe(self, images: Tensor, labels: Tensor, buffer: Buffer) -> None:
+        """Take note of a stream batch that ``buffer`` has just been offered."""
+        ids = torch.cat([self._buffer_ids, torch.arange(buffer.seen - len(labels), buffer.seen)])
+        self._buffer_ids = buffer.ids.sort().values
+        kept = torch.searchsorted(ids, self._buffer_ids)
+        self.buffer_labels = torch.cat([self.buffer_labels, labels])[kept]
+        if self.bank is None and (labelled := labels >= 0).any():
+            self.sample.capacity = max(1, min(SAMPLE_IMAGES, SAMPLE_BYTES // images[0].nbytes))
+            self.sample.add([images.cpu()[labelled], labels[labelled]])
+            self.sample.evict(unit)
+
+    def refresh(self, embed: FrozenFeatures, batch_size: int = 256) -> None:
+        """Embed the bank, unless neither it nor the weights have changed."""
+        identity = embed.identity(), self.sample.seen, id(self.bank)
+        if all(distributed.collect(identity == self._identity)):
+            return
+        if self.bank is None and not len(self.sample):
+            warnings.warn(
+                "k-NN has no labelled image to vote with, so its accuracy is only chance:"
+                " pass knn_bank=",
+                stacklevel=2,
+            )
+            return
+        bank = ImageSet(ArraySource(*self.sample[:])) if self.bank is None else self.bank  # type: ignore[arg-type]
+        features, labels, _, self._rows = embed_all(embed, bank, batch_size)
+        if labels.min() < 0:
+            raise ValueError("knn_bank needs a whole-number label of 0 or more for every image")
+        self._features, self._labels = unit(features), labels.to(features.device)
+        self._identity = identity
+
+    def scores(self, features: Tensor, n_classes: int = 0, limit: int | None = None) -> Tensor:
+        """The logarithm of each class's share of the vote, at least ``n_classes`` wide.
+
+        With a ``limit``, only a fixed sample of that many bank images votes.
+        """
+        if not self.size:
+            return features.new_zeros(len(features), max(n_classes, 2)).log_softmax(dim=1)
+        width = max(n_classes, int(self._labels.max()) + 1)
+        voters = slice(None) if limit is None else balanced_places(self._labels.cpu(), limit)
+        return knn_scores(features, self._features[voters], self._labels[voters], width).log()
+
+    def neighbours(self, features: Tensor, count: int) -> Tensor:
+        """The source rows of each feature's nearest bank images."""
+        return self._rows[nearest(features, self._features, count)[1].cpu()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the bank's features out of Avalanche's checkpoints."""
+        empty = torch.empty(0)
+        return {**vars(self), "_features": empty, "_labels": empty, "_identity": None}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The sample and the buffer's labels. A bank that was passed in is not included."""
+        return {
+            "sample": self.sample.state_dict(),
+            "buffer_ids": self._buffer_ids,
+            "buffer_labels": self.buffer_labels,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore `state_dict`."""
+        self.sample.load_state_dict(state["sample"])
+        self._buffer_ids, self.buffer_labels = state["buffer_ids"], state["buffer_labels"]
+        self._identity = None

@@ -1,0 +1,1 @@
+"""The command line: runs, sweeps and reports. The library never imports this package."""

@@ -1,0 +1,105 @@
+"""The ``ssocl`` command."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from avalanche_ssocl import __version__
+from avalanche_ssocl.experiments.options import OPTIONS, flag
+
+COMMANDS = {
+    "demo": "learn from a small stream in about two minutes",
+    "run": "learn from one pass over a stream",
+    "pretrain": "pre-train an encoder offline",
+    "eval": "score an encoder by k-NN or a linear probe",
+    "embed": "write the features of a folder of images",
+    "sweep": "run a grid of experiments",
+    "report": "turn run folders into a page, tables and figures",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Read and check a command line."""
+    parser = _Parser(
+        prog="ssocl", description="Learn from image streams seen once, without labels."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        for name, about in COMMANDS.items()
+    }
+    for command, options in OPTIONS.items():
+        for name, option in options.items():
+            shown = "" if option.default is None else f" (default: {option.default})"
+            spec: dict[str, Any] = {"default": option.default, "required": option.required}
+            if option.kind is bool:
+                spec = {"action": "store_true"}
+            elif isinstance(option.kind, type):
+                spec |= {"type": option.kind, "metavar": "N" if option.kind is int else None}
+            else:
+                spec["choices"] = option.kind
+            parsers[command].add_argument(flag(name), help=option.help + shown, **spec)
+    parsers["sweep"].add_argument("grid", help="a TOML file")
+    parsers["sweep"].add_argument("--out", required=True, help="the folder for every run")
+    parsers["sweep"].add_argument("--shard", default="1/1", help="I/N runs the I-th of N parts")
+    parsers["sweep"].add_argument("--dry-run", action="store_true", help="only list and estimate")
+    parsers["report"].add_argument("folders", nargs="+", help="runs, or folders that hold runs")
+    parsers["report"].add_argument("--out", required=True, help="the folder for the report")
+
+    args = parser.parse_args(arguments)
+    for name, option in OPTIONS.get(args.command, {}).items():
+        value = getattr(args, name)
+        if option.minimum is not None and value is not None and not value >= option.minimum:
+            raise ValueError(f"{flag(name)} must be at least {option.minimum}, got {value}")
+    return args
+
+
+def _show_messages() -> None:
+    """Print our own notes on the first rank, and keep libraries' notices out of the way."""
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    warnings.filterwarnings("ignore", module="qpsolvers")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    log = logging.getLogger("avalanche_ssocl")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+
+
+def say(text: str) -> None:
+    """Print a result, once however many ranks there are."""
+    if os.environ.get("RANK", "0") == "0":
+        print(text, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. ``SSOCL_DEBUG=1`` shows tracebacks."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        args = parse(arguments)
+        _show_messages()
+        name = {"eval": "evaluate"}.get(args.command, args.command)
+        importlib.import_module(f"avalanche_ssocl.experiments.{name}").main(args)
+    except KeyboardInterrupt as stop:
+        print(f"ssocl: stopped; {str(stop) or 'run the same command to resume'}", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if os.environ.get("SSOCL_DEBUG"):
+            raise
+        ours = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
+        kind = "" if isinstance(error, ours) else f"{type(error).__name__}: "
+        print(f"ssocl: error: {kind}{' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0

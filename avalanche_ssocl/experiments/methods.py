@@ -1,0 +1,90 @@
+"""From ``ssocl run``'s options to a strategy."""
+
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import avalanche_ssocl
+from avalanche_ssocl import evaluation
+from avalanche_ssocl.experiments.inputs import open_cache
+from avalanche_ssocl.experiments.options import LABEL_METHODS, OPTIONS, flag
+from avalanche_ssocl.losses import MCCLoss, TCRLoss
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.models.backbones import named_backbone
+from avalanche_ssocl.objectives import SCALE, MultiCrop
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.strategies.base import StreamStrategy
+from avalanche_ssocl.streams import ImageSet
+
+STRATEGIES = {
+    "ssocl": "SSOCLStrategy",
+    "ssocl-fast": "FastSSOCLStrategy",
+    "emp-ssl": "EMPSSLStrategy",
+    "minred": "MinRedStrategy",
+    "simsiam": "MinRedStrategy",
+    "scale": "SCALEStrategy",
+    "slda": "SLDAStrategy",
+    "softmax": "OnlineSoftmaxStrategy",
+    "remind": "REMINDStrategy",
+}
+_LABEL_FREE_ONLY = ("rehearsals", "views", "buffer", "mode", "augment", "gradients", "bank_size")
+
+
+def refuse_unused(args: Namespace, names: tuple[str, ...], reason: str) -> None:
+    """Refuse options that would silently do nothing."""
+    for name in names:
+        value = getattr(args, name)
+        if value is not False and value != OPTIONS[args.command][name].default:
+            raise ValueError(f"{flag(name)} does not apply {reason}")
+
+
+def check_options(args: Namespace) -> None:
+    """Refuse options that the method does not take."""
+    unused = () if args.method == "ssocl" else ("mcc_as_printed",)
+    unused += _LABEL_FREE_ONLY if args.method in LABEL_METHODS else ()
+    unused += ("mem_size", "lr") if args.method == "slda" else ()
+    refuse_unused(args, unused, f"to {args.method}")
+    refuse_unused(args, ("backbone",) if args.encoder else (), "with --encoder")
+
+
+def make_strategy(
+    args: Namespace, encoder: Encoder | None, size: int, bank: ImageSet | None, device: torch.device
+) -> StreamStrategy:
+    """The strategy, with an evaluator that logs to ``metrics.csv``."""
+    model = named_backbone(args.backbone, size, args.seed) if args.backbone else encoder
+    options: dict[str, Any] = {"mem_size": args.mem_size, "lr": args.lr}
+    metrics: list[Any]
+    if args.method in LABEL_METHODS:
+        model = Encoder(model, size) if args.backbone and model else model
+        options["cache"] = (args.method != "remind" and open_cache(args)) or False
+        metrics = [evaluation.OnlineAccuracy(per_class=True), evaluation.OnlineForgetting()]
+    else:
+        options |= {"rehearsals": args.rehearsals, "n_views": args.views, "buffer": args.buffer}
+        options |= {"mode": args.mode, "knn_bank": bank, "image_size": size}
+        options["transform"] = "lightly" if args.augment == "lightly" else None
+        metrics = [*evaluation.diagnostic_metrics(args.gradients), evaluation.SmallBankAccuracy()]
+    options = {name: value for name, value in options.items() if value is not None}
+    if args.method == "simsiam":  # No memory: each batch is learned once, as in offline training.
+        options = {"buffer": "fifo", "mem_size": args.batch_size, "rehearsals": 1} | options
+    if args.method == "scale" and args.order == "iid":
+        options["objective"] = partial(SCALE, threshold=0.3)
+    if args.mcc_as_printed:
+        terms = {"mcc": (200.0, MCCLoss(as_printed=True)), "tcr": (1.0, TCRLoss())}
+        options["objective"] = partial(MultiCrop, terms=terms)
+    log = evaluation.MetricsCSVLogger(Path(args.out, "metrics.csv"))
+    strategy: StreamStrategy = getattr(avalanche_ssocl, STRATEGIES[args.method])(
+        model=model,
+        train_mb_size=args.batch_size,
+        eval_mb_size=256 if size <= 64 else 64,
+        evaluator=evaluation.make_evaluator(
+            *metrics, loggers=None if distributed.rank() else [log]
+        ),
+        device=device,
+        precision=args.precision,
+        seed=args.seed,
+        **options,
+    )
+    return strategy

@@ -1,0 +1,27 @@
+"""A sheet of test images beside their nearest training images."""
+
+from pathlib import Path
+
+import torch
+from torchvision.utils import save_image
+
+from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
+from avalanche_ssocl.streams import ImageData
+from avalanche_ssocl.streams.data import balanced_sample
+from avalanche_ssocl.views.pixels import fit, to_float
+
+QUERIES, NEIGHBOURS, SIDE = 10, 9, 64
+
+
+def save_neighbours(strategy: SelfSupervisedStrategy, data: ImageData, folder: Path) -> None:
+    """Write ``neighbours.png``: each row is a test image, then its neighbours, nearest first."""
+    assert data.test is not None
+    if not len(queries := balanced_sample(data.test, QUERIES).read().x):
+        return
+    rows = strategy.probe.neighbours(strategy.embed(queries), NEIGHBOURS)
+    lines = [
+        torch.cat([query[None], data.train.source.read(nearest).x])
+        for query, nearest in zip(queries, rows, strict=True)
+    ]
+    sheet = to_float(fit(torch.cat(lines), SIDE))
+    save_image(sheet, folder / "neighbours.png", nrow=len(lines[0]), pad_value=1)

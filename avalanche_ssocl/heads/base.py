@@ -1,0 +1,86 @@
+"""What the online classifiers share."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avalanche_ssocl.optim.guard import all_finite
+
+Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
+"""Starts a pass over ``(features, labels)`` batches."""
+
+
+def with_rows(tensor: Tensor, rows: int) -> Tensor:
+    """``tensor`` padded with zeros to ``rows`` rows."""
+    return torch.cat([tensor.detach(), tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])
+
+
+class OnlineHead(ABC):
+    """A classifier that learns one sample at a time in effect, whatever the batch size.
+
+    Each class gets a row when it first appears, so an unseen class cannot win.
+    """
+
+    feature_axes = 1
+    streams_base = True
+    """Whether the base classes are streamed after `fit_base`, like any others."""
+    saved: tuple[str, ...] = ()
+    """The attributes that `state_dict` holds."""
+
+    def __init__(self) -> None:
+        self.rows: dict[int, int] = {}
+        self.shape: tuple[int, ...] | None = None
+
+    @abstractmethod
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        """Learn from a batch, in order."""
+
+    @abstractmethod
+    def row_scores(self, features: Tensor) -> Tensor:
+        """``(batch, classes seen)`` logits, in order of appearance."""
+
+    def fit_base(self, batches: Batches) -> None:  # noqa: B027
+        """Initialise from the base classes, offline."""
+
+    def row_of(self, label: int) -> int:
+        """The row of a class, which is added if it is new."""
+        return self.rows.setdefault(label, len(self.rows))
+
+    def check(self, features: Tensor, labels: Tensor | None = None) -> None:
+        """Refuse a batch that would corrupt the state, before anything changes."""
+        shape = tuple(features.shape[1:])
+        if len(shape) != self.feature_axes or shape != (self.shape or shape):
+            expected = self.shape or f"{self.feature_axes} axes"
+            raise ValueError(f"expected each sample's features to have {expected}, got {shape}")
+        if not all_finite([features]):
+            raise ValueError("the features contain NaN or infinite values")
+        if labels is not None:
+            if min(labels.tolist()) < 0:
+                raise ValueError("this learner needs a label of 0 or more for every sample")
+            self.shape = shape
+
+    def scores(self, features: Tensor, n_classes: int = 0) -> Tensor:
+        """Logits by label, at least ``n_classes`` wide. Unseen classes get minus infinity."""
+        self.check(features)
+        width = max(n_classes, max(self.rows, default=0) + 1)
+        scores = features.new_full((len(features), width), -torch.inf)
+        if self.rows:
+            scores[:, list(self.rows)] = self.row_scores(features).to(scores)
+        return scores
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything learned so far."""
+        parts = {name: getattr(self, name) for name in ("rows", "shape", *self.saved)}
+        return {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore `state_dict`."""
+        for name, value in state.items():
+            if hasattr(part := getattr(self, name), "load_state_dict"):
+                part.load_state_dict(value)
+            else:
+                setattr(self, name, copy.deepcopy(value))

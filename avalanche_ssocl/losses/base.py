@@ -1,0 +1,31 @@
+"""What the multi-view losses share."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from avalanche_ssocl.runtime.device import at_least_float32, autocast
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Scale the last axis to length one, in float32 or better."""
+    return F.normalize(at_least_float32(vectors), dim=-1)
+
+
+class MultiViewLoss(nn.Module):
+    """A scalar loss on one ``(views, batch, dim)`` tensor. Subclasses fill in `on_unit`."""
+
+    min_views = 2
+
+    def forward(self, z: Tensor) -> Tensor:
+        """Check the shape, normalise, and compute with autocast off."""
+        if z.ndim != 3 or len(z) < self.min_views or not z.numel():
+            raise ValueError(
+                f"{type(self).__name__} takes a (views, batch, dim) tensor with at least"
+                f" {self.min_views} view(s), got {tuple(z.shape)}"
+            )
+        with autocast(z.device, "float32"):
+            return self.on_unit(unit(z))
+
+    def on_unit(self, z: Tensor) -> Tensor:
+        """The loss for unit-length embeddings."""
+        raise NotImplementedError

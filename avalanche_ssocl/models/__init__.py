@@ -1,0 +1,17 @@
+"""Backbones, and encoders that carry their preprocessing."""
+
+from avalanche_ssocl.models.backbones import BACKBONES, ResNet18
+from avalanche_ssocl.models.encoder import Encoder
+from avalanche_ssocl.models.fastnet import FastNet
+from avalanche_ssocl.models.features import Features
+from avalanche_ssocl.models.storage import load_encoder, save_encoder
+
+__all__ = [
+    "BACKBONES",
+    "Encoder",
+    "FastNet",
+    "Features",
+    "ResNet18",
+    "load_encoder",
+    "save_encoder",
+]

@@ -1,0 +1,44 @@
+"""The networks that can be named, saved and rebuilt."""
+
+from typing import Any
+
+from torch import nn
+from torchvision.models.resnet import BasicBlock, ResNet
+
+from avalanche_ssocl.models.fastnet import FastNet
+from avalanche_ssocl.runtime.checks import one_of
+from avalanche_ssocl.runtime.seeding import seeded
+from avalanche_ssocl.views.recipes import SMALL_IMAGE
+
+
+class ResNet18(ResNet):
+    """torchvision's ResNet-18 without its classifier: images to 512 features.
+
+    Args:
+        small_stem: Start with a 3x3 convolution and no max-pool, as is usual on CIFAR.
+        zero_init_residual: Start each block's last batch-norm scale at zero.
+    """
+
+    def __init__(self, small_stem: bool = True, zero_init_residual: bool = False) -> None:
+        super().__init__(BasicBlock, [2, 2, 2, 2], 1, zero_init_residual)
+        self.fc = nn.Identity()
+        self.options = {"small_stem": small_stem}
+        if small_stem:
+            self.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+            self.maxpool = nn.Identity()
+            nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out")
+
+    @classmethod
+    def for_size(cls, size: int, **options: Any) -> "ResNet18":
+        """The form that suits images of ``size`` pixels."""
+        return cls(size <= SMALL_IMAGE, **options)
+
+
+BACKBONES: dict[str, Any] = {"resnet18": ResNet18, "fastnet": FastNet}
+
+
+def named_backbone(name: str, size: int, seed: int) -> nn.Module:
+    """A new, untrained network for images of ``size`` pixels."""
+    with seeded(seed, "model"):
+        backbone: nn.Module = BACKBONES[one_of("backbone", name, BACKBONES)].for_size(size)
+    return backbone

@@ -1,0 +1,84 @@
+"""A small network that learns quickly from few updates."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from avalanche_ssocl.views.recipes import SMALL_IMAGE
+
+
+def _cosine_basis(size: int) -> Tensor:
+    """The orthonormal DCT-II, one frequency a row."""
+    steps = torch.arange(size, dtype=torch.float32)
+    return F.normalize(torch.cos((steps + 0.5) * steps[:, None] * math.pi / size), dim=1)
+
+
+class WhiteningStem(nn.Module):
+    """Fixed filters that roughly whiten the 2x2 patches of natural images, with both signs.
+
+    Such patches have cosines in space and colour as their principal axes, so nothing is fitted to
+    the stream, and a poor first batch does no harm.
+    """
+
+    width = 24
+    filters: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        space, colour = _cosine_basis(2), _cosine_basis(3)
+        filters = torch.einsum("ac,uy,vx->auvcyx", colour, space, space).reshape(12, 3, 2, 2)
+        # For inputs in [-1, 1]: luma, then two chroma axes, each flat, two edges and a corner.
+        variance = torch.tensor([2.5, 0.05, 0.05, 0.004, 0.2, 0, 0, 0, 0.03, 0, 0, 0]) + 0.008
+        filters = filters / variance.sqrt().view(12, 1, 1, 1)
+        self.register_buffer("filters", torch.cat([filters, -filters]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.filters, padding=1).relu_()
+
+
+class Block(nn.Module):
+    """A 3x3 convolution that starts near the identity, then pooling, batch norm and ReLU."""
+
+    def __init__(self, before: int, after: int, pool: bool = False) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        self.norm = nn.BatchNorm2d(after)
+        self.pool, self.residual = pool, before == after and not pool
+        with torch.no_grad():
+            self.conv.weight.mul_(0.5)[:, :, 1, 1].diagonal().add_(0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv(x)
+        y = self.norm(F.max_pool2d(y, 2) if self.pool else y).relu_()
+        return x + y if self.residual else y
+
+
+class FastNet(nn.Sequential):
+    """Five convolutions and a global average: images of 8 px or more to ``8 * width`` features.
+
+    Args:
+        width: Scales every layer.
+        stride: Average the input over squares of this side first.
+    """
+
+    def __init__(self, width: int = 32, stride: int = 1) -> None:
+        super().__init__(
+            nn.AvgPool2d(stride) if stride > 1 else nn.Identity(),
+            WhiteningStem(),
+            Block(WhiteningStem.width, 2 * width, pool=True),
+            Block(2 * width, 2 * width),
+            Block(2 * width, 4 * width, pool=True),
+            Block(4 * width, 4 * width),
+            nn.MaxPool2d(2, ceil_mode=True),
+            Block(4 * width, 8 * width),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+        )
+        self.options = {"width": width, "stride": stride}
+
+    @classmethod
+    def for_size(cls, size: int) -> "FastNet":
+        """The form that suits images of ``size`` pixels."""
+        return cls(stride=max(1, round(size / SMALL_IMAGE)))

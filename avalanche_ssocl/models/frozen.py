@@ -1,0 +1,55 @@
+"""Features from a model that is not being trained."""
+
+import torch
+from torch import Tensor, nn
+
+from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
+from avalanche_ssocl.models.encoder import Encoder
+from avalanche_ssocl.models.features import Features, evaluating
+from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.views.pixels import to_float
+
+
+class FrozenFeatures:
+    """Calls a model in eval mode and returns float32 features on ``device``.
+
+    An `Encoder` takes raw images and can use a cache. Any other model gets its input as it is,
+    except that uint8 becomes [0, 1].
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        device: torch.device,
+        precision: str = "float32",
+        cache: FeatureCache | None = None,
+        feature_layer: str | None = None,
+    ) -> None:
+        self.model = model if isinstance(model, Encoder) else Features(model, feature_layer)
+        self.device, self.precision, self.cache = device, precision, cache
+        self._fingerprint = Fingerprint()
+
+    @property
+    def raw(self) -> bool:
+        """Whether the model takes raw images rather than a dataset's transformed ones."""
+        return isinstance(self.model, Encoder)
+
+    def identity(self) -> bytes:
+        """Changes whenever the features could."""
+        settings = [self.precision, self.device.type]
+        if isinstance(model := self.model, Encoder):
+            settings += map(str, (model.size, model.crop, model.features.layer, model.architecture))
+        return self._fingerprint(self.model) + repr(settings).encode()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.cache is not None and self.raw:
+            return self.cache.through(self.identity(), self._compute, x).to(self.device)
+        return self._compute(x)
+
+    def _compute(self, x: Tensor) -> Tensor:
+        x = x.to(self.device, non_blocking=True)
+        if isinstance(self.model, Features) and isinstance(self.model.model, nn.Identity):
+            return to_float(x).float()
+        with evaluating(self.model), autocast(self.device, self.precision):
+            features: Tensor = self.model(x if self.raw else to_float(x))
+        return features.float()

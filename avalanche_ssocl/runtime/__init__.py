@@ -1,0 +1,1 @@
+"""Devices, randomness, processes and files: what every other part stands on."""

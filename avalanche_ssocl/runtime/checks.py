@@ -1,0 +1,32 @@
+"""Checks on arguments, with messages that name the cause."""
+
+import difflib
+import importlib
+from collections.abc import Collection
+from types import ModuleType
+
+
+def at_least(minimum: float, **values: float | None) -> None:
+    """Refuse any named value below ``minimum``. ``None`` means unset, and passes."""
+    for name, value in values.items():
+        if value is not None and value < minimum:
+            raise ValueError(f"{name} must be at least {minimum}, got {value}")
+
+
+def one_of(kind: str, name: str, choices: Collection[str]) -> str:
+    """Return ``name`` if it is among ``choices``, and otherwise refuse it with the nearest one."""
+    if name not in choices:
+        near = difflib.get_close_matches(str(name), choices, n=1)
+        hint = f" (did you mean {near[0]!r}?)" if near else ""
+        raise ValueError(f"unknown {kind} {name!r}{hint}: use {', '.join(choices)}")
+    return name
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this needs {module}: run pip install '.[{extra}]' in the avalanche-ssocl checkout"
+        ) from error

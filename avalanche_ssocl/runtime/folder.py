@@ -1,0 +1,153 @@
+"""The output folder of a run: one writer, one configuration, and checkpoints."""
+
+import logging
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.files import load_state, save_state, write_json
+from avalanche_ssocl.runtime.formats import DamagedFileError, read_json
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 60
+
+
+class RunFolder:
+    """A folder that one run owns while it is inside the ``with`` block. Only rank 0 writes.
+
+    Args:
+        path: The folder, created if absent.
+        config: What identifies the run. A folder that holds another run's work is refused.
+        every: Steps between checkpoints. By default, one a minute.
+    """
+
+    def __init__(self, path: str | Path, config: dict[str, Any], every: int | None = None) -> None:
+        self.path, self.config, self.every = Path(path), config, every
+        self.writes = distributed.rank() == 0
+        self._exit = ExitStack()
+        self._stop = False
+        self._saved_at = time.monotonic()
+
+    def __enter__(self) -> "RunFolder":
+        try:
+            self.on_first_rank(self._claim)
+        except BaseException:
+            self._exit.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exit.close()
+
+    def on_first_rank(self, action: Callable[[], object]) -> None:
+        """Run ``action`` where files are written, and fail on every rank if it fails there."""
+        failure = None
+        try:
+            if self.writes:
+                action()
+        except (OSError, ValueError, FloatingPointError) as error:
+            failure = error
+        if first := distributed.collect(failure)[0]:
+            raise first
+
+    def _claim(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._exit.enter_context(FileLock(self.path / ".lock", timeout=0))
+        except Timeout:
+            raise ValueError(f"another run is writing to {self.path}") from None
+        record = self.path / "config.json"
+        used = self.checkpoints() or (self.path / "result.json").exists()
+        stored = read_json(record) if record.exists() else {}
+        if (used or record.exists()) and "command" not in stored:
+            raise ValueError(f"{self.path} holds files that no run of ours wrote: use a new folder")
+        if used:
+            changes = [
+                f"{key} was {stored.get(key)!r}, now {value!r}"
+                for key, value in self.config.items()
+                if stored.get(key) != value
+            ]
+            if changes:
+                raise ValueError(
+                    f"{self.path} holds a different run ({'; '.join(changes)}): use a new folder"
+                )
+        else:
+            write_json(record, self.config)
+        for leftover in self.path.glob(".partial-*"):
+            shutil.rmtree(leftover)
+
+    def checkpoints(self) -> list[Path]:
+        """Finished checkpoints, oldest first."""
+        return sorted(self.path.glob("checkpoint-*.safetensors"))
+
+    def resume(self) -> dict[str, Any] | None:
+        """The newest readable checkpoint, or ``None`` for a new run."""
+        found = self.checkpoints()
+        for path in reversed(found):
+            try:
+                state: dict[str, Any] = load_state(path)
+            except DamagedFileError as error:
+                if path == found[0]:
+                    raise DamagedFileError(
+                        f"{error}, and there is no earlier checkpoint: delete it to start again"
+                    ) from error
+                log.warning("%s: using the previous checkpoint", error)
+            else:
+                return state
+        return None
+
+    def save(self, step: int, state: Callable[[], dict[str, Any]]) -> None:
+        """Write a checkpoint, and keep the one before it."""
+
+        def write() -> None:
+            path = self.path / f"checkpoint-{step:09d}.safetensors"
+            earlier = [old for old in self.checkpoints() if old < path]
+            try:
+                save_state(path, state())
+            except OSError as error:
+                usable = f"; the previous checkpoint, {earlier[-1].name}, is still usable"
+                raise OSError(f"{error}{usable if earlier else ''}") from error
+            for old in earlier[:-1]:
+                old.unlink()
+
+        self.on_first_rank(write)
+        self._saved_at = time.monotonic()
+
+    def after_step(
+        self, step: int, state: Callable[[], dict[str, Any]], last: bool = False
+    ) -> None:
+        """Save if a checkpoint is due. After Ctrl-C or SIGTERM, save and stop."""
+        late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        due = step % self.every == 0 if self.every else late
+        flags = distributed.collect((due, self._stop))
+        due, stop = (any(column) for column in zip(*flags, strict=True))
+        if due or stop or last:
+            self.save(step, state)
+        if stop:
+            raise KeyboardInterrupt(f"saved at step {step}: run the same command to resume")
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Hold Ctrl-C and SIGTERM until `after_step`. A second Ctrl-C stops at once."""
+
+        def request_stop(number: int, frame: object) -> None:
+            if self._stop and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self._stop = True
+
+        with ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    restore.callback(signal.signal, number, signal.signal(number, request_stop))
+            yield
+        if any(distributed.collect(self._stop)):
+            raise KeyboardInterrupt("training is saved: run the same command to finish")

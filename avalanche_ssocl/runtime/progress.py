@@ -1,0 +1,20 @@
+"""A progress bar with the time left."""
+
+from typing import Any
+
+from tqdm import tqdm
+
+from avalanche_ssocl.runtime import distributed
+
+
+def progress_bar(name: str, total: int | None, done: int = 0, show: bool = True) -> "tqdm[Any]":
+    """A bar on standard error, drawn by the first rank alone."""
+    return tqdm(
+        desc=name,
+        total=total,
+        initial=done,
+        unit="batch",
+        mininterval=1,
+        smoothing=0.05,
+        disable=not show or distributed.rank() > 0,
+    )

@@ -1,0 +1,275 @@
+"""The single-pass loop that all of our strategies share."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from avalanche.benchmarks.scenarios import OnlineCLExperience
+from avalanche.evaluation.metric_results import MetricValue
+from avalanche.models import MultiTaskModule
+from avalanche.training.templates import SupervisedTemplate
+from avalanche.training.utils import trigger_plugins
+from torch import Tensor, nn
+
+from avalanche_ssocl.evaluation.defaults import default_evaluator, make_evaluator
+from avalanche_ssocl.evaluation.state import evaluator_state, restore_evaluator
+from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
+from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
+from avalanche_ssocl.streams.adapters import image_sets
+from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
+
+_LEAST_SHARE = -20.0
+"""The log-probability that the evaluation loss gives a class with no vote."""
+
+
+class _Loader:
+    """Batches of an image set. Its length counts updates, as Avalanche's progress bar expects."""
+
+    def __init__(self, images: ImageSet, size: int, workers: int, updates: int = 1) -> None:
+        self.images, self.size, self.workers, self.updates = images, size, workers, updates
+
+    def __len__(self) -> int:
+        return -(-len(self.images) // self.size) * self.updates
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        return ([b.x, b.y, b.task] for b in self.images.batches(self.size, self.workers))
+
+
+class StreamStrategy(SupervisedTemplate):
+    """An Avalanche strategy that sees each batch once. Subclasses fill in `learn` and `predict`.
+
+    Plugins may define ``on_stream_batch(strategy)``. It is called when a batch is finished, which
+    is where `state_dict` is exact, even in the middle of an experience.
+
+    Attributes:
+        batches: Stream batches finished.
+        images: Images in them.
+        stream_labels: The labels of the current stream batch, for metrics.
+        mb_features: The features of the current evaluation batch.
+    """
+
+    updates_per_batch = 1
+
+    def __init__(
+        self,
+        *,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer | None = None,
+        criterion: Any = None,
+        train_mb_size: int = 100,
+        train_epochs: int = 1,
+        eval_mb_size: int | None = 256,
+        device: str | torch.device | None = "cpu",
+        plugins: Sequence[Any] | None = None,
+        evaluator: Any = default_evaluator,
+        eval_every: int = -1,
+        peval_mode: str = "epoch",
+        precision: str = "auto",
+        seed: int | None = None,
+    ) -> None:
+        at_least(1, train_mb_size=train_mb_size, eval_mb_size=eval_mb_size)
+        if not isinstance(model, nn.Module) or isinstance(model, MultiTaskModule):
+            raise ValueError("model must be a torch module that needs no task labels")
+        if criterion is not None:
+            self.advise("remove criterion: the method has its own loss")
+        if train_epochs != 1:
+            self.advise("remove train_epochs: each image is seen once")
+        self._adapted: Any = None
+        super().__init__(
+            model=model,
+            optimizer=optimizer,
+            train_mb_size=train_mb_size,
+            eval_mb_size=eval_mb_size,
+            device=resolve_device(device),
+            plugins=plugins,
+            evaluator=make_evaluator if evaluator is None else evaluator,
+            eval_every=eval_every,
+            peval_mode=peval_mode,
+        )
+        self.precision = resolve_precision(precision, self.device)
+        self.seed = resolve_seed(seed)
+        self.batches = self.images = 0
+        self.stream_labels: Tensor | None = None
+        self.mb_features: Tensor | None = None
+        self._done_in_experience = 0
+        self._n_classes = 0
+
+    def learn(self, x: Tensor, y: Tensor) -> None:
+        """Learn from one stream batch, calling the iteration hooks."""
+        raise NotImplementedError
+
+    def predict(self, x: Tensor, n_classes: int) -> Tensor:
+        """Logits for a batch, at least ``n_classes`` wide."""
+        raise NotImplementedError
+
+    def read(self, data: Any) -> list[ImageSet]:
+        """A dataset, experience or stream, in the form that `learn` and `predict` take."""
+        return image_sets(data)
+
+    def advise(self, message: str) -> None:
+        """Say in one line what to change in a script."""
+        warnings.warn(f"{type(self).__name__}: {message}", stacklevel=2)
+
+    # Data
+
+    @property
+    def adapted_dataset(self) -> Any:
+        """The experience's dataset. It is built only if a plugin asks, and a plugin may set it."""
+        if self._adapted is None and self.experience is not None:
+            return self.experience.dataset.eval()
+        return self._adapted
+
+    @adapted_dataset.setter
+    def adapted_dataset(self, dataset: Any) -> None:
+        self._adapted = dataset
+
+    def train_dataset_adaptation(self, **kwargs: Any) -> None:
+        self._adapted = None
+
+    eval_dataset_adaptation = train_dataset_adaptation
+
+    def _current_images(self) -> ImageSet:
+        return self.read(self.experience if self._adapted is None else self._adapted)[0]
+
+    def make_train_dataloader(
+        self, num_workers: int = 0, shuffle: bool = True, **kwargs: Any
+    ) -> None:
+        """Online experiences keep their order. Others are shuffled, unless ``shuffle=False``."""
+        images = self._current_images()
+        if shuffle and not isinstance(self.experience, OnlineCLExperience):
+            with seeded(self.seed, "shuffle", self.batches - self._done_in_experience):
+                images = images[torch.randperm(len(images))]
+        if self._done_in_experience:
+            images = images[self._done_in_experience * self.train_mb_size :]
+        self.dataloader = _Loader(images, self.train_mb_size, num_workers, self.updates_per_batch)
+
+    def make_eval_dataloader(self, num_workers: int = 0, **kwargs: Any) -> None:
+        self.dataloader = _Loader(self._current_images(), self.eval_mb_size, num_workers)
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        """Avalanche's version wipes the optimiser's state and adds layers left out on purpose."""
+
+    def model_adaptation(self, model: nn.Module | None = None) -> nn.Module:
+        return self.model if model is None else model
+
+    # Training
+
+    def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
+        """Learn from an experience or a stream, and return the latest metrics."""
+        if eval_streams is None and self.eval_every < 0:
+            eval_streams = []  # Avalanche would otherwise build the whole stream first.
+        metrics = self.evaluator.metrics
+        kept = [m for m in metrics if getattr(m, "_mode", "") != "train" or not self._lacks(m)]
+        if len(kept) < len(metrics):
+            names = ", ".join(sorted({str(m) for m in metrics if m not in kept}))
+            self.advise(f"remove {names} from the evaluator: training has no such value")
+        self.evaluator.metrics = kept
+        try:
+            results: dict[str, Any] = super().train(experiences, eval_streams, **kwargs)
+        finally:
+            self.evaluator.metrics = metrics
+        return results
+
+    def _lacks(self, metric: Any) -> bool:
+        """Whether a training metric needs something that this strategy does not compute."""
+        return "Acc" in str(metric) or str(metric) == "AMCA"
+
+    def _before_training_exp(self, **kwargs: Any) -> None:
+        if self.eval_every >= 0 and isinstance(self.experience, OnlineCLExperience):
+            self.advise("eval_every restarts at each online experience: use PeriodicEvaluation")
+        super()._before_training_exp(**kwargs)
+
+    def training_epoch(self, **kwargs: Any) -> None:
+        for x, y, *_ in self.dataloader:
+            if self._stop_training:
+                break
+            if len(y):
+                self.stream_labels = y
+                self.learn(x, y)
+            self.batches += 1
+            self.images += len(y)
+            self._done_in_experience += 1
+            self.evaluator.after_stream_batch(self)
+            trigger_plugins(self, "on_stream_batch")
+        self._done_in_experience = 0
+
+    # Evaluation
+
+    def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
+        """Evaluate on an experience or a stream. Nothing about later training changes."""
+        if hasattr(exp_list, "__len__") and not len(exp_list):
+            raise ValueError("there is nothing to evaluate on: the test stream is empty")
+        current = self.mbatch, self.mb_output, self.loss, self._adapted
+        with seeded(self.seed, "eval"):
+            results: dict[str, Any] = super().eval(exp_list, **kwargs)
+        self.mbatch, self.mb_output, self.loss, self._adapted = current
+        self.mb_features = None
+        return results
+
+    def _save_train_state(self) -> dict[str, Any]:
+        """Avalanche reads ``adapted_dataset`` here, which would build it."""
+        adapted, self._adapted = self._adapted, ()
+        state: dict[str, Any] = super()._save_train_state()
+        self._adapted = adapted
+        return state
+
+    def eval_epoch(self, **kwargs: Any) -> None:
+        self.dataloader = (batch for batch in self.dataloader if len(batch[1]))
+        super().eval_epoch(**kwargs)
+
+    def forward(self) -> Tensor:
+        if self.mb_y.min() <= UNLABELLED:
+            raise ValueError("evaluation needs a whole-number label of 0 or more for every image")
+        self._n_classes = max(self._n_classes, int(self.mb_y.max()) + 1)
+        return self.predict(self.mb_x, self._n_classes)
+
+    def criterion(self) -> Tensor:
+        """The evaluation loss: cross-entropy, with a floor for classes that got no vote."""
+        log_shares = self.mb_output.log_softmax(dim=1).nan_to_num(_LEAST_SHARE)
+        return nn.functional.nll_loss(log_shares.clamp(min=_LEAST_SHARE), self.mb_y)
+
+    def publish(self, name: str, value: float) -> None:
+        """Send a number to the loggers."""
+        self.evaluator.publish_metric_value(
+            MetricValue(self, name, value, self.clock.train_iterations)
+        )
+
+    # State
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything needed to carry on, as plain data and tensors.
+
+        As in torch, the tensors are the live ones: save or copy them before training further.
+        """
+        return {
+            "strategy": type(self).__name__,
+            "seed": self.seed,
+            "position": (self.batches, self.images, self._done_in_experience),
+            "clock": dict(vars(self.clock)),
+            "evaluator": evaluator_state(self.evaluator),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore `state_dict` into a strategy that was built with the same arguments.
+
+        Carry on with ``train_stream[strategy.clock.train_exp_counter:]``.
+        """
+        if state["strategy"] != type(self).__name__:
+            raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
+        self.seed = state["seed"]
+        self.batches, self.images, self._done_in_experience = state["position"]
+        vars(self.clock).update(state["clock"])
+        restore_evaluator(self.evaluator, state["evaluator"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Let Avalanche's ``save_checkpoint`` pickle optimisers.
+
+        torch deletes attributes such as ``torch.optim.sgd``, so dill cannot find the classes.
+        """
+        for name, module in list(sys.modules.items()):
+            if name.rpartition(".")[0] == "torch.optim":
+                vars(torch.optim).setdefault(name.rpartition(".")[2], module)
+        return dict(vars(self))

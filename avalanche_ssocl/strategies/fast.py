@@ -1,0 +1,105 @@
+"""Our own recipe: the most accuracy for the least time."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from avalanche_ssocl.losses import MCCLoss, TCRLoss
+from avalanche_ssocl.models import Encoder, FastNet
+from avalanche_ssocl.models.features import evaluating
+from avalanche_ssocl.objectives import MultiCrop, Objective
+from avalanche_ssocl.optim import Muon
+from avalanche_ssocl.plugins import RehearsalPlugin
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
+from avalanche_ssocl.views import Recipe, Views
+
+
+class FastSSOCLStrategy(SelfSupervisedStrategy):
+    """MCC and TCR on a few half-size views, with `FastNet`, `Muon` and a reservoir.
+
+    What is evaluated and saved, ``strategy.encoder``, is a moving average of the weights. On the
+    default network it ends in a `Readout`, fitted to the buffer. ``rehearsals`` scales the compute.
+    See `SelfSupervisedStrategy` for the arguments.
+    """
+
+    default_rehearsals = 4
+    default_views = 3
+    default_buffer = "reservoir"
+    default_mode = "stream+replay"
+    default_lr = 0.012
+    fresh_share = 0.3
+    """The part of each update that comes from the new batch."""
+    average_decay = 0.99
+
+    _average: Encoder
+    _fitted_at = -1
+
+    def make_model(self, size: int) -> nn.Module:
+        return FastNet.for_size(size)
+
+    def make_recipes(self, encoder: Encoder) -> list[Recipe]:
+        half = encoder.size // 2
+        size = half if half >= 14 and encoder.accepts(half) else encoder.size
+        return [Recipe(self.n_views, size, (0.3, 1.0), jitter=(0.5, 0.5, 0.5, 0.1), grey_p=0.3)]
+
+    def make_objective(self, encoder: Encoder, views: Views) -> Objective:
+        terms = {"mcc": (1.0, MCCLoss(temperature=0.15)), "tcr": (0.005, TCRLoss())}
+        return MultiCrop(encoder, views, terms, widths=(512, 512, 128))
+
+    def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
+        return Muon(parameters, lr, bfloat16=self.precision == "bfloat16")
+
+    def make_rehearsal(
+        self, buffer: Any, rehearsals: int, mem_size: int, mode: str, batch_size: int
+    ) -> RehearsalPlugin:
+        fresh = max(1, round(self.fresh_share * batch_size))
+        replayed = batch_size if mode == "buffer-only" else max(1, batch_size - fresh)
+        return RehearsalPlugin(buffer, rehearsals, mem_size, replayed, mode, fresh)
+
+    def build(self, size: int) -> Objective:
+        new = self.objective is None
+        objective = super().build(size)
+        if new:
+            self._average = objective.encoder.frozen_copy()
+            if isinstance(self._average.backbone, FastNet):
+                self._average.add_readout()
+        return objective
+
+    def optimizer_step(self) -> None:
+        super().optimizer_step()
+        assert self.objective is not None
+        distributed.agree_on_statistics(self.objective.encoder)
+        average, current = (
+            [t for t in (*net.parameters(), *net.buffers()) if t.is_floating_point()]
+            for net in (self._average.backbone, self.objective.encoder.backbone)
+        )
+        weight = max(1 - self.average_decay, 5 / (6 + self.clock.train_iterations))
+        with torch.no_grad():
+            torch._foreach_lerp_(average, current, weight)
+        self._fitted_at = -1
+
+    @property
+    def encoder(self) -> Encoder:
+        """The averaged encoder, with its readout brought up to date."""
+        super().encoder  # noqa: B018
+        average, store = self._average, self.rehearsal.store
+        if (readout := average.readout) is not None and len(store) > 1:
+            if self._fitted_at != store.seen + len(store):
+                with evaluating(average), autocast(self.device, self.precision):
+                    maps = map(average.feature_map, store.images[:2048].split(self.eval_mb_size))
+                    readout.fit(torch.cat([readout.pool(part) for part in maps]))
+            self._fitted_at = store.seen + len(store)
+        return average
+
+    def state_dict(self) -> dict[str, Any]:
+        average = {} if self.objective is None else {"average": self._average.backbone.state_dict()}
+        return super().state_dict() | average
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if "average" in state:
+            self._average.backbone.load_state_dict(state["average"])
+        self._fitted_at = -1

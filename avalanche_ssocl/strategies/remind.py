@@ -1,0 +1,63 @@
+"""REMIND (Hayes et al. 2020)."""
+
+import copy
+from typing import Any
+
+from torch import Tensor, nn
+
+from avalanche_ssocl.heads import REMIND
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.models.features import evaluating
+from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.strategies.frozen import FrozenStrategy
+from avalanche_ssocl.views.pixels import to_float
+
+
+class REMINDStrategy(FrozenStrategy):
+    """Trains a copy of the network's last block on compressed feature maps.
+
+    The model must be a ResNet or an ``nn.Sequential``. It is split before its last stage with a
+    convolution, and is itself left unchanged. See `REMIND` and `FrozenStrategy`.
+    """
+
+    head: REMIND
+
+    def __init__(
+        self,
+        *,
+        model: nn.Module | None = None,
+        mem_size: int = 959_665,
+        replay: int = 50,
+        lr: float = 0.1,
+        prefix: int = 1000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(model=model, **kwargs)
+        self.head = REMIND(nn.Sequential(), mem_size, replay, lr, prefix, self.precision, self.seed)
+        self.trunk = nn.Sequential()
+
+    def build(self, size: int) -> None:
+        super().build(size)
+        encoder = self.model
+        if not isinstance(encoder, Encoder):
+            encoder = Encoder(encoder, size, feature_layer=self.feature_layer)
+        chain = encoder.chain()
+        convolves = [any(isinstance(m, nn.Conv2d) for m in stage.modules()) for stage in chain]
+        if sum(convolves) < 2:
+            self._size = None
+            raise ValueError("REMIND needs a ResNet, or a Sequential with two convolutional stages")
+        split = max(index for index, has in enumerate(convolves) if has)
+        self.trunk = nn.Sequential(*chain[:split])
+        self.head.top = copy.deepcopy(nn.Sequential(*chain[split:])).requires_grad_(True)
+        self.head.seed = self.seed
+
+    def features(self, x: Tensor) -> Tensor:
+        if x.ndim != 4:
+            raise ValueError(f"REMIND takes images as (batch, 3, H, W), got {tuple(x.shape)}")
+        if self._size is None:
+            self.build(x.shape[-1])
+        x = x.to(self.device)
+        x = self.model.preprocess(x) if isinstance(self.model, Encoder) else to_float(x)
+        with evaluating(self.trunk), autocast(self.device, self.precision):
+            maps: Tensor = self.trunk(x)
+        return maps.float()

@@ -1,0 +1,70 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009)."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torchvision import datasets
+
+from avalanche_ssocl.streams.data import ImageData
+from avalanche_ssocl.streams.folders import load_folder, split_folders
+from avalanche_ssocl.streams.images import ArraySource, ImageSet
+
+SUPERCLASSES = (
+    "beaver dolphin otter seal whale",
+    "aquarium_fish flatfish ray shark trout",
+    "orchid poppy rose sunflower tulip",
+    "bottle bowl can cup plate",
+    "apple mushroom orange pear sweet_pepper",
+    "clock keyboard lamp telephone television",
+    "bed chair couch table wardrobe",
+    "bee beetle butterfly caterpillar cockroach",
+    "bear leopard lion tiger wolf",
+    "bridge castle house road skyscraper",
+    "cloud forest mountain plain sea",
+    "camel cattle chimpanzee elephant kangaroo",
+    "fox porcupine possum raccoon skunk",
+    "crab lobster snail spider worm",
+    "baby boy girl man woman",
+    "crocodile dinosaur lizard snake turtle",
+    "hamster mouse rabbit shrew squirrel",
+    "maple_tree oak_tree palm_tree pine_tree willow_tree",
+    "bicycle bus motorcycle pickup_truck train",
+    "lawn_mower rocket streetcar tank tractor",
+)
+
+
+def _load(kind: type[datasets.CIFAR10], root: Path, size: int | None) -> ImageData:
+    name = kind.__name__.lower()
+    if (train_folder := split_folders(root)[0]) and not (root / kind.base_folder).exists():
+        return replace(load_folder(train_folder.parent, size), name=name)
+    root = root.parent if root.name == kind.base_folder else root
+    try:
+        splits = [kind(root, train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        raise FileNotFoundError(
+            f"{name} is not in {root} and could not be downloaded ({error}): unpack {kind.url}"
+            f" there to get {kind.base_folder}/, or give a folder with train/CLASS/ and test/CLASS/"
+        ) from error
+    pixels = [torch.from_numpy(split.data).permute(0, 3, 1, 2).contiguous() for split in splits]
+    train, test = (
+        ImageSet(ArraySource(images, torch.tensor(split.targets), size))
+        for images, split in zip(pixels, splits, strict=True)
+    )
+    return ImageData(name, train, test, splits[0].classes)
+
+
+def load_cifar10(root: Path, size: int | None, crop: float) -> ImageData:
+    """From torchvision's files, which are downloaded when absent, or from class folders."""
+    data = _load(datasets.CIFAR10, root, size)
+    return replace(data, halved=[0, 2, 4, 5, 7, 8] if len(data.classes) == 10 else None)
+
+
+def load_cifar100(root: Path, size: int | None, crop: float) -> ImageData:
+    """Streamed by superclass and scored on the fine labels, which name any class folders."""
+    data = _load(datasets.CIFAR100, root, size)
+    superclass = {name: i for i, names in enumerate(SUPERCLASSES) for name in names.split()}
+    if unknown := [name for name in data.classes if name not in superclass]:
+        raise ValueError(f"{unknown[0]!r} in {root} is not one of CIFAR-100's fine labels")
+    groups = [superclass[name] for name in data.classes]
+    return replace(data, groups=groups, halved=[0, 4, 9, 14, 19])

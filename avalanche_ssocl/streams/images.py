@@ -1,0 +1,155 @@
+"""A lazy, sliceable set of images, read a batch at a time."""
+
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.views.pixels import fit
+
+UNLABELLED = -1
+_ROWS_PER_TASK = 25
+
+
+class Batch(NamedTuple):
+    """What was read. Unreadable images are left out, so it may be shorter than asked, or empty."""
+
+    x: Tensor
+    y: Tensor
+    task: Tensor
+    rows: Tensor
+    """Where each image lies in its source."""
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Join batches in order."""
+    filled = [batch for batch in batches if len(batch.y)] or batches[:1]
+    return filled[0] if len(filled) == 1 else Batch(*map(torch.cat, zip(*filled, strict=True)))
+
+
+class Source(ABC):
+    """Where images come from.
+
+    Attributes:
+        labels: A class number for each image, or `UNLABELLED`.
+        skipped: The images found unreadable so far, with the reason.
+    """
+
+    threaded = False
+    """Whether reading is slow and may run in background threads."""
+
+    def __init__(self, labels: Tensor) -> None:
+        self.labels = labels
+        self.skipped: dict[str, str] = {}
+
+    @abstractmethod
+    def read(self, rows: Tensor) -> Batch:
+        """Load some images."""
+
+    def batch(self, images: Tensor, rows: Tensor) -> Batch:
+        """Put the labels beside ``images``."""
+        return Batch(images, self.labels[rows], torch.zeros_like(rows), rows)
+
+
+class ArraySource(Source):
+    """Images that are already in memory. With a ``size``, they are scaled as they are read."""
+
+    def __init__(self, images: Tensor, labels: Tensor, size: int | None = None) -> None:
+        super().__init__(labels)
+        self.images, self.size = images, size
+
+    def read(self, rows: Tensor) -> Batch:
+        images = self.images[rows]
+        return self.batch(fit(images, self.size) if self.size and len(rows) else images, rows)
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Each process has its own, since threads do not survive a fork."""
+    return ThreadPoolExecutor(min(16, os.cpu_count() or 1), "ssocl-decode")
+
+
+class ImageSet:
+    """Some rows of a source, in order. Indexing with a slice or a tensor gives another."""
+
+    def __init__(self, source: Source, rows: Tensor | None = None) -> None:
+        self.source = source
+        self.rows = torch.arange(len(source.labels)) if rows is None else rows
+        self._ahead: list[Future[Batch]] = []
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Tensor | slice) -> "ImageSet":
+        return ImageSet(self.source, self.rows[which])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_ahead": []}
+
+    @property
+    def labels(self) -> Tensor:
+        """Each image's class."""
+        return self.source.labels[self.rows]
+
+    def read(self) -> Batch:
+        """Load all of it in this process."""
+        return self.source.read(self.rows)
+
+    def _own_rows(self) -> Tensor:
+        return self.rows.tensor_split(distributed.world_size())[distributed.rank()]
+
+    def prefetch(self) -> None:
+        """Start decoding this rank's share in the background."""
+        if self.source.threaded and not self._ahead:
+            tasks = self._own_rows().split(_ROWS_PER_TASK)
+            self._ahead = [_pool(os.getpid()).submit(self.source.read, rows) for rows in tasks]
+
+    def _read_own(self) -> Batch:
+        ahead, self._ahead = self._ahead, []
+        if ahead:
+            return concatenate([future.result() for future in ahead])
+        return self.source.read(self._own_rows())
+
+    def batches(self, size: int, workers: int = 0) -> Iterator[Batch]:
+        """Yield batches in order, while the next one decodes.
+
+        Under torch.distributed every rank must call this: each decodes a share, and all receive
+        the whole batch. ``workers`` adds processes, for sources that cannot use threads.
+        """
+        parts: Iterable[ImageSet] = (
+            self if len(self) <= size else self[start : start + size]
+            for start in range(0, len(self), size)
+        )
+        own: Iterable[Batch]
+        if workers and not self.source.threaded and len(self) > size:
+            own = DataLoader(
+                list(parts),  # type: ignore[arg-type]
+                batch_size=None,
+                num_workers=workers,
+                collate_fn=ImageSet._read_own,  # type: ignore[arg-type]
+                generator=torch.Generator(),
+            )
+        else:
+            own = (part._read_own() for part in looking_ahead(parts))
+        for batch in own:
+            yield concatenate(distributed.collect(batch))
+
+
+T = TypeVar("T", bound=Any)
+
+
+def looking_ahead(items: Iterable[T]) -> Iterator[T]:
+    """Yield each item after calling ``prefetch`` on it and on the next."""
+    waiting: list[T] = []
+    for item in items:
+        item.prefetch()
+        yield from waiting
+        waiting = [item]
+    yield from waiting

@@ -1,0 +1,156 @@
+"""Online scenarios whose streams are sized, sliceable and lazy."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from avalanche.benchmarks.scenarios import CLScenario, DatasetExperience, OnlineCLExperience
+from avalanche.benchmarks.scenarios.generic_scenario import SequenceCLStream
+from avalanche.benchmarks.utils import AvalancheDataset
+
+from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.streams.adapters import avalanche_dataset, labels_of
+from avalanche_ssocl.streams.catalogue import load_data
+from avalanche_ssocl.streams.data import ImageData
+from avalanche_ssocl.streams.images import ImageSet, looking_ahead
+from avalanche_ssocl.streams.orders import ORDERS, class_order, stream_order
+
+
+class ImageExperience(DatasetExperience):
+    """An experience that our strategies read in whole batches, and others as a ``dataset``."""
+
+    def __init__(self, images: ImageSet) -> None:
+        DatasetExperience.__init__(self, dataset=None)
+        self.image_set = images
+        self.task_labels = [0]
+        self._made: list[AvalancheDataset] = []  # Shared with the copies that Avalanche makes.
+
+    @property
+    def dataset(self) -> AvalancheDataset:
+        """``(x, y, task)`` items with x in [0, 1], built when first asked for."""
+        if not self._made:
+            self._made.append(avalanche_dataset(self.image_set))
+        return self._made[0]
+
+    @property
+    def classes_in_this_experience(self) -> list[int]:
+        """The labels present."""
+        return labels_of(self.image_set).unique().tolist()
+
+    def prefetch(self) -> None:
+        """Start decoding."""
+        self.image_set.prefetch()
+
+
+class StreamBatch(ImageExperience, OnlineCLExperience):
+    """One batch of an online stream. It reveals no task boundary."""
+
+    def __init__(self, images: ImageSet, index: int, length: int | None) -> None:
+        super().__init__(images)
+        self.access_task_boundaries, self.origin_experience = False, None
+        self.subexp_size, self.sub_stream_length = len(images), length
+        self.is_first_subexp, self.is_last_subexp = index == 0, index + 1 == length
+
+
+class ImageStream(SequenceCLStream):
+    """``images`` in batches of ``batch_size``, or as one experience. Nothing is cached."""
+
+    def __init__(
+        self, name: str, images: ImageSet, batch_size: int | None, benchmark: CLScenario
+    ) -> None:
+        self.images, self.batch_size = images, batch_size
+        super().__init__(name, benchmark)
+
+    @property
+    def image_set(self) -> ImageSet:
+        """The images of this stream or slice, in order."""
+        if self.slice_ids is None:
+            return self.images
+        parts = [self._make_experience(index).image_set.rows for index in self.slice_ids]
+        return ImageSet(self.images.source, torch.cat([self.images.rows[:0], *parts]))
+
+    def _full_length(self) -> int:
+        return -(-len(self.images) // self.batch_size) if self.batch_size else 1
+
+    def _make_experience(self, experience_idx: int) -> ImageExperience:
+        index = range(self._full_length())[experience_idx]
+        if self.batch_size is None:
+            return ImageExperience(self.images)
+        batch = self.images[index * self.batch_size : (index + 1) * self.batch_size]
+        return StreamBatch(batch, index, self._full_length())
+
+    def _forward_slice(self, *slices: Any) -> Sequence[int]:
+        """Avalanche's own mishandles slices that run past the end."""
+        kept, wanted = slices
+        indices = range(self._full_length()) if kept is None else kept
+        return indices[wanted] if isinstance(wanted, slice) else [indices[i] for i in wanted]
+
+    def __iter__(self) -> Iterator[ImageExperience]:
+        experiences: Iterator[ImageExperience] = super().__iter__()
+        return looking_ahead(experiences) if self.batch_size else experiences
+
+
+class OnlineBenchmark(CLScenario):
+    """A ``train_stream`` of batches, and a ``test_stream`` that is empty without labels.
+
+    Attributes:
+        data: The images behind it. ``data.train`` serves as a ``knn_bank``.
+    """
+
+    train_stream: ImageStream
+    test_stream: ImageStream
+
+    def __init__(self, data: ImageData, arrivals: ImageSet, batch_size: int) -> None:
+        self.data, self.classes, self.n_classes = data, data.classes, len(data.classes)
+        train = ImageStream("train", arrivals, batch_size, self)
+        test = ImageStream("test", data.test or data.train[:0], None if data.test else 1, self)
+        super().__init__([train, test])
+
+
+def online_benchmark(
+    data: Any,
+    order: str = "seq",
+    batch_size: int = 100,
+    seed: int = 0,
+    *,
+    root: str | Path | None = None,
+    image_size: int | None = None,
+    per_class: int | None = None,
+    holdout: int | None = None,
+    test_size: int | None = None,
+    class_order_seed: int | None = None,
+    classes: Sequence[int] | None = None,
+) -> OnlineBenchmark:
+    """Make a single-pass stream, for our strategies and Avalanche's.
+
+    Args:
+        data: A dataset name, a folder, a pair of train and test datasets, or an `ImageData`.
+        order: ``iid``, ``seq``, ``seq-bl``, ``seq-im``, ``seq-cc`` or ``temporal``.
+        batch_size: Images in each experience.
+        seed: Shuffles the images.
+        root: Where a named dataset lies.
+        image_size: The side that images are scaled and cropped to.
+        per_class: Use this many training images of each class.
+        holdout: Test on this many training images instead of the test set.
+        test_size: Use this many test images.
+        class_order_seed: Shuffles the classes or groups, which otherwise come in label order.
+        classes: Stream only these classes, one at a time in this order.
+
+    >>> benchmark = online_benchmark("synthetic", per_class=25, batch_size=100)
+    >>> [len(experience.dataset) for experience in benchmark.train_stream]
+    [100, 100, 50]
+    """
+    at_least(1, batch_size=batch_size)
+    at_least(0, seed=seed, class_order_seed=class_order_seed)
+    one_of("order", order, ORDERS)
+    images = load_data(data, root, image_size)
+    images = (images if holdout is None else images.hold_out(holdout)).limit(per_class, test_size)
+    if classes is None:
+        classes = class_order(images.n_groups, class_order_seed)
+    else:
+        images = images.by_class()
+        if len(set(classes)) != len(classes) or not set(classes) <= set(range(len(images.classes))):
+            raise ValueError(f"classes must be distinct labels below {len(images.classes)}")
+    positions = torch.from_numpy(stream_order(images, order, seed, classes))
+    return OnlineBenchmark(images, images.train[positions], batch_size)

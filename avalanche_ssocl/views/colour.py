@@ -1,0 +1,50 @@
+"""Colour changes with one amount per image, on ``(n, 3, H, W)`` batches in [0, 1].
+
+An amount has shape ``(n, 1, 1, 1)``, and zero changes nothing. The results are torchvision's.
+"""
+
+import torch
+from torch import Tensor
+
+
+def grey(images: Tensor) -> Tensor:
+    """Luma, as ``(n, 1, H, W)``."""
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def brightness(images: Tensor, amount: Tensor) -> Tensor:
+    """Scale by ``1 + amount``."""
+    return (images * (1 + amount)).clamp_(0, 1)
+
+
+def contrast(images: Tensor, amount: Tensor) -> Tensor:
+    """Move away from the image's mean luma."""
+    mean = grey(images.mean(dim=(2, 3), keepdim=True))
+    return (images * (1 + amount)).sub_(mean * amount).clamp_(0, 1)
+
+
+def saturation(images: Tensor, amount: Tensor) -> Tensor:
+    """Move away from each pixel's luma."""
+    return (images * (1 + amount)).sub_(grey(images) * amount).clamp_(0, 1)
+
+
+def hue(images: Tensor, amount: Tensor) -> Tensor:
+    """Turn the HSV hue by ``amount`` of a full circle."""
+    red, green, blue = images.split(1, dim=1)
+    value = red.maximum(green).maximum(blue)
+    chroma = value - red.minimum(green).minimum(blue)
+    # Distance round the hexagon from red is 0 to 3 sixths, and green against blue gives the side.
+    from_red = (2 * value - 2 * red + (green - blue).abs()).div_(chroma.clamp(min=1e-8))
+    turns = from_red.copysign_(green - blue).div_(6).add_(amount)
+    offset = turns - torch.arange(3, device=images.device).view(3, 1, 1) / 3
+    fade = offset.sub_(offset.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)
+    return value - fade.mul_(chroma)
+
+
+def solarise(images: Tensor) -> Tensor:
+    """Invert values from 128 of 255 upwards."""
+    return torch.where(images > 0.5, 1 - images, images)
+
+
+JITTERS = (brightness, contrast, saturation, hue)
