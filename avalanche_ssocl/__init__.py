@@ -24,7 +24,15 @@ _HOMES = {
     "load_encoder": "models",
     "save_encoder": "models",
 }
-_PACKAGES = ("buffers", "evaluation", "heads", "losses", "models", "objectives", "optim")
+_PACKAGES: tuple[str, ...] = (
+    "buffers",
+    "evaluation",
+    "heads",
+    "losses",
+    "models",
+    "objectives",
+    "optim",
+)
 _PACKAGES += ("plugins", "streams", "views")
 __all__ = list(_HOMES)
 

@@ -54,7 +54,8 @@ class ClassBalancedStore:
             slots[victim] = slots[-1]
             slots.pop()
             self.counts[largest] -= 1
-        self.rows[slot], self.classes[slot] = row, class_
+        if slot < self.capacity:  # Otherwise the new row was itself the one dropped.
+            self.rows[slot], self.classes[slot] = row, class_
 
     def draw(self, count: int) -> np.ndarray:
         """The slots of up to ``count`` distinct rows, drawn uniformly."""

@@ -26,14 +26,15 @@ class MetricsCSVLogger(BaseLogger):
     def __init__(self, path: str | Path) -> None:
         super().__init__()
         self.path, self.length = Path(path), 0
+        self._rows: list[tuple[int, str, float]] = []
 
     def log_metrics(self, metric_values: list[Any]) -> None:
         """Append the rows, over anything that a run wrote after its checkpoint."""
         if not metric_values:
             return
-        self._rows = io.StringIO()
         super().log_metrics(metric_values)
-        rows = vars(self).pop("_rows").getvalue().encode()
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(self._rows)
+        rows, self._rows = text.getvalue().encode(), []
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as file:
             self.length = min(self.length, file.tell())
@@ -45,7 +46,7 @@ class MetricsCSVLogger(BaseLogger):
     def log_single_metric(self, name: str, value: Any, x_plot: int) -> None:
         """Format one row."""
         if isinstance(value, int | float):
-            csv.writer(self._rows, lineterminator="\n").writerow([x_plot, as_text(name), value])
+            self._rows.append((x_plot, as_text(name), value))
 
     def state_dict(self) -> dict[str, int]:
         """The place in the file, once the rows before it are on disk."""

@@ -20,7 +20,9 @@ from avalanche_ssocl.runtime import distributed
 
 def make_evaluator(*metrics: Any, loggers: list[BaseLogger] | None = None) -> EvaluationPlugin:
     """An evaluator that keeps only the latest values. Without loggers it is silent."""
-    return EvaluationPlugin(*metrics, loggers=loggers or [BaseLogger()], collect_all=False)
+    if not loggers and distributed.rank() == 0:
+        loggers = [BaseLogger()]  # It does nothing, but without one Avalanche warns.
+    return EvaluationPlugin(*metrics, loggers=loggers, collect_all=False)
 
 
 def default_evaluator() -> EvaluationPlugin:

@@ -1,6 +1,7 @@
 """The ``ssocl`` command."""
 
 import argparse
+import functools
 import importlib
 import logging
 import os
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from avalanche_ssocl import __version__
-from avalanche_ssocl.experiments.options import OPTIONS, flag
+from avalanche_ssocl.experiments.options import OPTIONS, check_method_options, flag
 
 COMMANDS = {
     "demo": "learn from a small stream in about two minutes",
@@ -29,8 +30,8 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """Read and check a command line."""
+@functools.cache
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="ssocl", description="Learn from image streams seen once, without labels."
     )
@@ -57,12 +58,17 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parsers["sweep"].add_argument("--dry-run", action="store_true", help="only list and estimate")
     parsers["report"].add_argument("folders", nargs="+", help="runs, or folders that hold runs")
     parsers["report"].add_argument("--out", required=True, help="the folder for the report")
+    return parser
 
-    args = parser.parse_args(arguments)
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Read and check a command line."""
+    args = _parser().parse_args(arguments)
     for name, option in OPTIONS.get(args.command, {}).items():
         value = getattr(args, name)
         if option.minimum is not None and value is not None and not value >= option.minimum:
             raise ValueError(f"{flag(name)} must be at least {option.minimum}, got {value}")
+    check_method_options(args)
     return args
 
 

@@ -16,7 +16,6 @@ from avalanche_ssocl.experiments.inputs import (
     open_data,
     open_encoder,
 )
-from avalanche_ssocl.experiments.methods import refuse_unused
 from avalanche_ssocl.heads import fit_linear_probe, knn_scores
 from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models.frozen import FrozenFeatures
@@ -63,7 +62,6 @@ def _score(args: Namespace, embed: FrozenFeatures, data: ImageData) -> dict[str,
 
 def main(args: Namespace) -> None:
     """The command."""
-    refuse_unused(args, ("epochs", "lr", "weight_decay") if args.probe == "knn" else (), "to k-NN")
     encoder = open_encoder(args)
     assert encoder is not None
     data = open_data(args, encoder)

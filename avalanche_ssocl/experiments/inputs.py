@@ -9,6 +9,7 @@ from typing import Any
 from avalanche_ssocl.experiments.options import INCIDENTAL
 from avalanche_ssocl.models import Encoder, load_encoder
 from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
+from avalanche_ssocl.runtime.formats import read_json
 from avalanche_ssocl.streams import ImageData, load_data
 from avalanche_ssocl.streams.catalogue import describe
 
@@ -48,4 +49,15 @@ def identity(args: Namespace, data: ImageData | None, encoder: Encoder | None) -
         path = Path(args.encoder)
         config["encoder"] = str(path.resolve()) if path.exists() else args.encoder
         config["encoder_digest"] = hashlib.sha256(Fingerprint()(encoder)).hexdigest()[:12]
+        if (path / "config.json").exists():
+            config["encoder_origin"] = _origin(read_json(path / "config.json"))
     return config
+
+
+def _origin(config: dict[str, Any]) -> dict[str, Any]:
+    """How an encoder was made, without what follows from its seed, so that reports can group."""
+    seeded = ("seed", "root", "data_digest", "images", "encoder_origin")
+    origin = {key: value for key, value in config.items() if key not in seeded}
+    if earlier := config.get("encoder_origin"):
+        origin |= {"encoder": str(earlier), "encoder_digest": None}
+    return origin | {"data": Path(config["data"]).name}

@@ -10,7 +10,7 @@ import torch
 import avalanche_ssocl
 from avalanche_ssocl import evaluation
 from avalanche_ssocl.experiments.inputs import open_cache
-from avalanche_ssocl.experiments.options import LABEL_METHODS, OPTIONS, flag
+from avalanche_ssocl.experiments.options import LABEL_METHODS
 from avalanche_ssocl.losses import MCCLoss, TCRLoss
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.backbones import named_backbone
@@ -30,24 +30,6 @@ STRATEGIES = {
     "softmax": "OnlineSoftmaxStrategy",
     "remind": "REMINDStrategy",
 }
-_LABEL_FREE_ONLY = ("rehearsals", "views", "buffer", "mode", "augment", "gradients", "bank_size")
-
-
-def refuse_unused(args: Namespace, names: tuple[str, ...], reason: str) -> None:
-    """Refuse options that would silently do nothing."""
-    for name in names:
-        value = getattr(args, name)
-        if value is not False and value != OPTIONS[args.command][name].default:
-            raise ValueError(f"{flag(name)} does not apply {reason}")
-
-
-def check_options(args: Namespace) -> None:
-    """Refuse options that the method does not take."""
-    unused = () if args.method == "ssocl" else ("mcc_as_printed",)
-    unused += _LABEL_FREE_ONLY if args.method in LABEL_METHODS else ()
-    unused += ("mem_size", "lr") if args.method == "slda" else ()
-    refuse_unused(args, unused, f"to {args.method}")
-    refuse_unused(args, ("backbone",) if args.encoder else (), "with --encoder")
 
 
 def make_strategy(
@@ -74,14 +56,13 @@ def make_strategy(
     if args.mcc_as_printed:
         terms = {"mcc": (200.0, MCCLoss(as_printed=True)), "tcr": (1.0, TCRLoss())}
         options["objective"] = partial(MultiCrop, terms=terms)
-    log = evaluation.MetricsCSVLogger(Path(args.out, "metrics.csv"))
+    path = Path(args.out, "metrics.csv")
+    loggers = None if distributed.rank() else [evaluation.MetricsCSVLogger(path)]
     strategy: StreamStrategy = getattr(avalanche_ssocl, STRATEGIES[args.method])(
         model=model,
         train_mb_size=args.batch_size,
         eval_mb_size=256 if size <= 64 else 64,
-        evaluator=evaluation.make_evaluator(
-            *metrics, loggers=None if distributed.rank() else [log]
-        ),
+        evaluator=evaluation.make_evaluator(*metrics, loggers=loggers),
         device=device,
         precision=args.precision,
         seed=args.seed,

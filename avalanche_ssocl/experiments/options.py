@@ -3,13 +3,21 @@
 This module imports nothing heavy, so that ``--help`` is quick.
 """
 
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import NamedTuple
 
 STREAM_METHODS = ("ssocl", "ssocl-fast", "emp-ssl", "minred", "scale", "simsiam")
 LABEL_METHODS = ("slda", "softmax", "remind")
-PRETRAIN_METHODS = ("supervised", "supervised-lt", "supervised-sa", "moco-v2", "barlow-twins")
-PRETRAIN_METHODS += ("swav", "mcc")  # type: ignore[assignment]
+PRETRAIN_METHODS = (
+    "supervised",
+    "supervised-lt",
+    "supervised-sa",
+    "moco-v2",
+    "barlow-twins",
+    "swav",
+    "mcc",
+)
 ORDERS = ("iid", "seq", "seq-bl", "seq-im", "seq-cc", "temporal")
 
 
@@ -126,3 +134,27 @@ INCIDENTAL = ("out", "device", "cache", "checkpoint_every")
 def flag(name: str) -> str:
     """An option's spelling on the command line."""
     return "--" + name.replace("_", "-")
+
+
+_LABEL_FREE_ONLY = ("rehearsals", "views", "buffer", "mode", "augment", "gradients", "bank_size")
+
+
+def refuse_unused(args: Namespace, names: tuple[str, ...], reason: str) -> None:
+    """Refuse options that would silently do nothing."""
+    for name in names:
+        value = getattr(args, name)
+        if value is not False and value != OPTIONS[args.command][name].default:
+            raise ValueError(f"{flag(name)} does not apply {reason}")
+
+
+def check_method_options(args: Namespace) -> None:
+    """Refuse options that the method does not take."""
+    if args.command == "eval" and args.probe == "knn":
+        refuse_unused(args, ("epochs", "lr", "weight_decay"), "to k-NN")
+    if args.command != "run":
+        return
+    unused: tuple[str, ...] = () if args.method == "ssocl" else ("mcc_as_printed",)
+    unused += _LABEL_FREE_ONLY if args.method in LABEL_METHODS else ()
+    unused += ("mem_size", "lr") if args.method == "slda" else ()
+    refuse_unused(args, unused, f"to {args.method}")
+    refuse_unused(args, ("backbone",) if args.encoder else (), "with --encoder")

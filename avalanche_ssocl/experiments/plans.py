@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from avalanche_ssocl.experiments.inputs import base_classes, open_data
-from avalanche_ssocl.experiments.methods import refuse_unused
-from avalanche_ssocl.experiments.options import LABEL_METHODS
+from avalanche_ssocl.experiments.options import LABEL_METHODS, refuse_unused
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.streams import ImageData, live_stream, online_benchmark, video_frames
 from avalanche_ssocl.streams.orders import class_order

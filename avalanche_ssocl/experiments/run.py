@@ -9,7 +9,7 @@ from typing import Any
 from avalanche_ssocl.evaluation import OnlineAccuracy
 from avalanche_ssocl.experiments.cli import say
 from avalanche_ssocl.experiments.inputs import identity, open_encoder
-from avalanche_ssocl.experiments.methods import check_options, make_strategy
+from avalanche_ssocl.experiments.methods import make_strategy
 from avalanche_ssocl.experiments.neighbours import save_neighbours
 from avalanche_ssocl.experiments.plans import Plan, make_plan
 from avalanche_ssocl.models import save_encoder
@@ -71,7 +71,7 @@ class Run:
         self.strategy.evaluator.reset_last_metrics()
         metrics = self.strategy.eval(self.plan.test_stream)
         found = {name.removesuffix("/eval_phase/test_stream"): v for name, v in metrics.items()}
-        point = {"batches": self.strategy.batches, "images": self.strategy.images}
+        point: dict[str, Any] = {"batches": self.strategy.batches, "images": self.strategy.images}
         point["train_seconds"] = round(self.train_seconds, 2)
         for names, scale in ((_PERCENTAGES, 100), (_NUMBERS, 1)):
             point |= {k: round(scale * found[v], 4) for k, v in names.items() if v in found}
@@ -176,12 +176,11 @@ class Run:
 
 def run(args: Namespace) -> dict[str, Any]:
     """Carry out, resume or recall a run, and return its result."""
-    check_options(args)
     with distributed.launched(resolve_device(args.device)) as device:
         encoder = open_encoder(args)
         plan = make_plan(args, encoder)
         config = identity(args, plan.data, encoder)
-        bank = plan.data and balanced_sample(plan.data.train, args.bank_size)
+        bank = balanced_sample(plan.data.train, args.bank_size) if plan.data else None
         strategy = make_strategy(args, encoder, plan.size, bank, device)
         with RunFolder(args.out, config, args.checkpoint_every) as folder:
             if result := distributed.collect(read_result(folder.path))[0]:

@@ -46,7 +46,15 @@ class REMIND(OnlineHead):
     """
 
     feature_axes = 3
-    saved = ("top", "quantiser", "store", "guard", "classifier", "momenta", "learned")
+    saved: tuple[str, ...] = (
+        "top",
+        "quantiser",
+        "store",
+        "guard",
+        "classifier",
+        "momenta",
+        "learned",
+    )
     saved += ("base_rows", "held")
 
     def __init__(

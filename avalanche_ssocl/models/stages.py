@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +41,10 @@ def keeping_statistics(module: nn.Module) -> Iterator[None]:
             buffer.data.copy_(before)  # Through .data, since autograd may hold the buffer.
 
 
+def _recomputing(stage: nn.Module) -> tuple[Any, Any]:
+    return nullcontext(), keeping_statistics(stage)
+
+
 def run_checkpointed(chain: list[nn.Module], x: Tensor) -> Tensor:
     """Run ``chain``, keeping only each stage's input and recomputing the rest when needed."""
     for stage in chain:
@@ -47,7 +53,7 @@ def run_checkpointed(chain: list[nn.Module], x: Tensor) -> Tensor:
                 stage,
                 x,
                 use_reentrant=False,
-                context_fn=lambda stage=stage: (nullcontext(), keeping_statistics(stage)),
+                context_fn=partial(_recomputing, stage),
             )
         else:
             x = stage(x)

@@ -91,11 +91,10 @@ class Objective(nn.Module):
     def prepare(self, batch: int, device: torch.device, precision: str) -> nn.Module:
         """Move to ``device``, make ``batch`` images fit in memory, and return what to call."""
         self.to(device)
-        size, ranks = self.encoder.size, distributed.world_size()
-        sample = self.views(torch.zeros(1, 3, size, size, dtype=torch.uint8))
-        if sum(map(len, sample)) < self.min_views:
+        shapes, ranks = self.views.shapes(self.encoder.size), distributed.world_size()
+        if sum(count for count, _ in shapes) < self.min_views:
             raise ValueError(f"{type(self).__name__} needs at least {self.min_views} views")
-        shapes = [(len(group) * -(-batch // ranks), group.shape[-1]) for group in sample]
+        shapes = [(count * -(-batch // ranks), side) for count, side in shapes]
         fit_in_memory(self.encoder, shapes, precision)
         if ranks == 1:
             return self

@@ -7,7 +7,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche_ssocl.runtime.checks import at_least
 
 
-class PeriodicEvaluation(SupervisedPlugin, supports_distributed=True):
+class PeriodicEvaluation(SupervisedPlugin, supports_distributed=True):  # type: ignore[call-arg]
     """Evaluates on ``stream`` after every ``every`` stream batches, counted across experiences.
 
     Avalanche's ``eval_every`` counts within an experience, which is wrong on online streams. On

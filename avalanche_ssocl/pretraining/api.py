@@ -108,6 +108,9 @@ def pretrain(
         "backbone": model if isinstance(model, str) else type(model).__name__,
         "image_size": size,
         "seed": seed,
+        "class_order_seed": class_order_seed,
+        "per_class": per_class,
+        "holdout": holdout,
         "precision": precision,
         **job._asdict(),
     }

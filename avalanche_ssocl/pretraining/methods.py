@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -82,7 +82,7 @@ def _barlow_twins(encoder: Encoder, job: Job) -> Parts:
     views = _views(encoder, recipes.barlow_twins)
     objective = BarlowTwins(encoder, views, 2048 if _small(encoder) else 8192)
     rate, parameters = job.lr * job.batch_size / 256, _trainable(objective)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in parameters if p.ndim > 1]},
         {"params": [p for p in parameters if p.ndim <= 1], "lr": rate * 0.0048 / 0.2},
     ]

@@ -115,7 +115,11 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to carry on."""
         require_finite(self.objective)
-        parts = {"objective": self.objective, "optimizer": self.optimizer, "guard": self.guard}
+        parts: dict[str, Any] = {
+            "objective": self.objective,
+            "optimizer": self.optimizer,
+            "guard": self.guard,
+        }
         state = {name: part.state_dict() for name, part in parts.items()}
         return state | {name: getattr(self, name) for name in self._PROGRESS}
 

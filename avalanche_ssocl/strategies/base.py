@@ -53,6 +53,13 @@ class StreamStrategy(SupervisedTemplate):
 
     updates_per_batch = 1
 
+    model: nn.Module
+    optimizer: Any
+    dataloader: Any
+    mbatch: Any
+    mb_output: Any
+    loss: Tensor
+
     def __init__(
         self,
         *,
@@ -261,7 +268,7 @@ class StreamStrategy(SupervisedTemplate):
             raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
         self.seed = state["seed"]
         self.batches, self.images, self._done_in_experience = state["position"]
-        vars(self.clock).update(state["clock"])
+        self.clock.__dict__.update(state["clock"])
         restore_evaluator(self.evaluator, state["evaluator"])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -136,11 +136,11 @@ class FrozenStrategy(StreamStrategy):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | {"model": self.model.state_dict(), "size": self._size}
-        return state | ({} if self._size is None else {"head": self.head.state_dict()})
+        return state | {"head": self.head.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state["size"] is not None:
             self.build(state["size"])
-            self.head.load_state_dict(state["head"])
+        self.head.load_state_dict(state["head"])
         self.model.load_state_dict(state["model"])

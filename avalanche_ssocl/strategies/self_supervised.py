@@ -111,6 +111,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             mode or self.default_mode,
             train_mb_size,
         )
+        self.rehearsal.supports_distributed = True
         self.updates_per_batch = self.rehearsal.rehearsals
         with seeded(seed, "model"):
             model = self.make_model(image_size or SMALL_IMAGE // 2) if model is None else model
@@ -296,7 +297,11 @@ class SelfSupervisedStrategy(StreamStrategy):
             state["image_size"] = self.image_size
             state["objective"] = self.objective.state_dict()
             state["optimizer"] = self.optimizer.state_dict()
-        parts = {"buffer": self.rehearsal.store, "probe": self.probe, "guard": self.guard}
+        parts: dict[str, Any] = {
+            "buffer": self.rehearsal.store,
+            "probe": self.probe,
+            "guard": self.guard,
+        }
         return state | {name: part.state_dict() for name, part in parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Image sources, stream orders and online scenarios."""
 
+from avalanche_ssocl.streams.adapters import avalanche_dataset
 from avalanche_ssocl.streams.catalogue import DATASETS, load_data
 from avalanche_ssocl.streams.data import ImageData
 from avalanche_ssocl.streams.images import Batch, ImageSet
@@ -16,6 +17,7 @@ __all__ = [
     "ImageData",
     "ImageSet",
     "OnlineBenchmark",
+    "avalanche_dataset",
     "live_stream",
     "load_data",
     "online_benchmark",

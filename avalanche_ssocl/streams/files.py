@@ -19,7 +19,17 @@ from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 log = logging.getLogger(__name__)
 
-EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+EXTENSIONS: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+)
 EXTENSIONS += (".ppm", ".pgm", ".avif")
 _SAMPLE = 64
 _NAMED_IN_LOG = 10
@@ -106,7 +116,7 @@ class FileSource(Source):
 
     def read(self, rows: Tensor) -> Batch:
         images = np.empty((len(rows), 3, self.size, self.size), dtype=np.uint8)
-        kept = []
+        kept: list[int] = []
         for row in rows.tolist():
             if (image := self._decode(row)) is not None:
                 images[len(kept)] = fit(image[None], self.size, self.crop).numpy()[0]

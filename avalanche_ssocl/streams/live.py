@@ -38,9 +38,7 @@ class LiveStream(CLStream):
             if not (images := list(islice(fitted, self.batch_size))):
                 return
             source = ArraySource(torch.cat(images), torch.full((len(images),), UNLABELLED))
-            experience = StreamBatch(ImageSet(source), index, None)
-            experience.current_experience, experience.origin_stream = index, self
-            yield experience
+            yield StreamBatch(ImageSet(source), self, index, None)
 
 
 def live_stream(

@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from avalanche.benchmarks.scenarios import CLScenario, DatasetExperience, OnlineCLExperience
+from avalanche.benchmarks.scenarios import (
+    CLScenario,
+    CLStream,
+    DatasetExperience,
+    OnlineCLExperience,
+)
 from avalanche.benchmarks.scenarios.generic_scenario import SequenceCLStream
 from avalanche.benchmarks.utils import AvalancheDataset
 
@@ -20,9 +25,9 @@ from avalanche_ssocl.streams.orders import ORDERS, class_order, stream_order
 class ImageExperience(DatasetExperience):
     """An experience that our strategies read in whole batches, and others as a ``dataset``."""
 
-    def __init__(self, images: ImageSet) -> None:
-        DatasetExperience.__init__(self, dataset=None)
-        self.image_set = images
+    def __init__(self, images: ImageSet, stream: CLStream, index: int = 0) -> None:
+        DatasetExperience.__init__(self, dataset=None, current_experience=index)
+        self.image_set, self.origin_stream = images, stream
         self.task_labels = [0]
         self._made: list[AvalancheDataset] = []  # Shared with the copies that Avalanche makes.
 
@@ -46,8 +51,8 @@ class ImageExperience(DatasetExperience):
 class StreamBatch(ImageExperience, OnlineCLExperience):
     """One batch of an online stream. It reveals no task boundary."""
 
-    def __init__(self, images: ImageSet, index: int, length: int | None) -> None:
-        super().__init__(images)
+    def __init__(self, images: ImageSet, stream: CLStream, index: int, length: int | None) -> None:
+        super().__init__(images, stream, index)
         self.access_task_boundaries, self.origin_experience = False, None
         self.subexp_size, self.sub_stream_length = len(images), length
         self.is_first_subexp, self.is_last_subexp = index == 0, index + 1 == length
@@ -60,7 +65,7 @@ class ImageStream(SequenceCLStream):
         self, name: str, images: ImageSet, batch_size: int | None, benchmark: CLScenario
     ) -> None:
         self.images, self.batch_size = images, batch_size
-        super().__init__(name, benchmark)
+        super().__init__(name, benchmark, set_stream_info=False)
 
     @property
     def image_set(self) -> ImageSet:
@@ -76,9 +81,9 @@ class ImageStream(SequenceCLStream):
     def _make_experience(self, experience_idx: int) -> ImageExperience:
         index = range(self._full_length())[experience_idx]
         if self.batch_size is None:
-            return ImageExperience(self.images)
+            return ImageExperience(self.images, self)
         batch = self.images[index * self.batch_size : (index + 1) * self.batch_size]
-        return StreamBatch(batch, index, self._full_length())
+        return StreamBatch(batch, self, index, self._full_length())
 
     def _forward_slice(self, *slices: Any) -> Sequence[int]:
         """Avalanche's own mishandles slices that run past the end."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor
 
 
@@ -18,6 +19,11 @@ class Views(ABC):
 
         Returns a ``(views, batch, 3, h, w)`` tensor for each run of views of one size.
         """
+
+    def shapes(self, size: int) -> list[tuple[int, int]]:
+        """The number and the side of the views of an image of ``size`` pixels, for each run."""
+        groups = self(torch.zeros(1, 3, size, size, dtype=torch.uint8))
+        return [(len(group), group.shape[-1]) for group in groups]
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Fresh views of ``images``."""

@@ -29,6 +29,9 @@ class BatchedViews(Views):
     def __init__(self, recipes: Sequence[Recipe]) -> None:
         self.recipes = list(recipes)
 
+    def shapes(self, size: int) -> list[tuple[int, int]]:
+        return [(recipe.count, recipe.size) for recipe in self.recipes]
+
     def draw(self, batch: int) -> Tensor:
         return torch.rand(batch, sum(recipe.count for recipe in self.recipes), sum(_DRAWS))
 

@@ -32,10 +32,11 @@ def saturation(images: Tensor, amount: Tensor) -> Tensor:
 def hue(images: Tensor, amount: Tensor) -> Tensor:
     """Turn the HSV hue by ``amount`` of a full circle."""
     red, green, blue = images.split(1, dim=1)
-    value = red.maximum(green).maximum(blue)
-    chroma = value - red.minimum(green).minimum(blue)
+    high, low = green.maximum(blue), green.minimum(blue)
+    value, least = red.maximum(high), red.minimum(low)
+    chroma = value - least
     # Distance round the hexagon from red is 0 to 3 sixths, and green against blue gives the side.
-    from_red = (2 * value - 2 * red + (green - blue).abs()).div_(chroma.clamp(min=1e-8))
+    from_red = (high - red).add_(low - least).div_(chroma.clamp(min=1e-8)).add_(1)
     turns = from_red.copysign_(green - blue).div_(6).add_(amount)
     offset = turns - torch.arange(3, device=images.device).view(3, 1, 1) / 3
     fade = offset.sub_(offset.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)

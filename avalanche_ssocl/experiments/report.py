@@ -1,0 +1,109 @@
+"""``ssocl report``: one self-contained page, with the tables and figures beside it."""
+
+import base64
+import html
+import itertools
+import re
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+
+from avalanche_ssocl.evaluation.csv_logger import as_text
+from avalanche_ssocl.experiments.cli import say
+from avalanche_ssocl.experiments.figures import FIGURES
+from avalanche_ssocl.experiments.protocols import Group, find_groups
+
+MEASURES = {
+    "top1": "Top-1",
+    "top1_before": "Before",
+    "top5": "Top-5",
+    "top1_bank_1000": "Bank of 1,000",
+    "forgetting": "Forgetting",
+    "gradient_similarity": "Gradient cosine",
+    "train_seconds": "Seconds",
+}
+_LATEX = {character: "\\" + character for character in "&%$#_{}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>ssocl report</title>
+<style>
+body {{ font: 15px system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }}
+table {{ border-collapse: collapse }} img {{ width: 36em; max-width: 100%; vertical-align: top }}
+th, td {{ padding: .3em .7em; border-bottom: 1px solid #ccc; text-align: left }}
+td:nth-child(n+4) {{ white-space: nowrap }}
+</style>
+<h1>ssocl report</h1>
+<p>Accuracies are percentages, as mean ± standard deviation over seeds. Runs share a row only if
+they differ in nothing but the seed.</p>
+{body}
+</html>
+"""
+
+
+def summarise(groups: list[Group]) -> pd.DataFrame:
+    """One row for each protocol, with the mean and sample standard deviation of each measure."""
+    rows = []
+    for group in groups:
+        row = {"stream": group.stream, "method": group.method, "settings": group.settings}
+        values = pd.DataFrame(group.runs).reindex(columns=list(MEASURES)).astype(float)
+        statistics = {
+            f"{name}_{kind}": values[name].agg(kind)
+            for name in MEASURES
+            for kind in ("mean", "std")
+        }
+        sizes = {key: group.runs[0].get(key) for key in ("bank_size", "test_size", "feature_width")}
+        rows.append(row | {"seeds": len(group.runs)} | statistics | sizes)
+    return pd.DataFrame(rows)
+
+
+def readable(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary as text, without the measures that no run has."""
+    table = summary[["stream", "method", "settings", "seeds"]].astype(str).rename(columns=str.title)
+    for name, title in MEASURES.items():
+        mean, spread = summary[f"{name}_mean"], summary[f"{name}_std"]
+        if mean.notna().any():
+            table[title] = mean.map("{:.2f}".format).where(mean.notna(), "")
+            table[title] += spread.map(" ± {:.2f}".format).where(spread.notna(), "")
+    return table
+
+
+def latex(table: pd.DataFrame) -> str:
+    """A booktabs table. pandas' own escaping misses some characters and needs Jinja."""
+    rows = [table.columns, *table.itertuples(index=False)]
+    head, *body = (
+        " & ".join(c.translate(str.maketrans(_LATEX)) for c in row) + r" \\" for row in rows
+    )
+    start = r"\begin{tabular}{lll" + "r" * (len(table.columns) - 3) + "}"
+    return "\n".join(
+        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]
+    )
+
+
+def main(args: Namespace) -> None:
+    """The command."""
+    groups, out = find_groups(args.folders), Path(args.out)
+    (out / "figures").mkdir(parents=True, exist_ok=True)
+    summary = summarise(groups)
+    summary.map(as_text).to_csv(out / "results.csv", index=False, float_format="%.6g")
+    table = readable(summary)
+    (out / "results.tex").write_text(latex(table), encoding="utf-8")
+    body, numbers = [table.to_html(index=False, border=0)], itertools.count(1)
+    with matplotlib.rc_context({"text.parse_math": False}):
+        for stream, members in itertools.groupby(groups, lambda group: group.stream):
+            together = list(members)
+            body.append(f"<h2>{html.escape(stream)}</h2>")
+            for title, figure in (titled for draw in FIGURES for titled in draw(together)):
+                figure.suptitle(textwrap.fill(f"{title}: {stream}", 75), fontsize=10)
+                name = f"{next(numbers):03}-" + re.sub(r"[^a-z0-9]+", "-", title.lower())[:60]
+                for kind in ("pdf", "png"):
+                    figure.savefig(path := out / "figures" / f"{name}.{kind}", dpi=130)
+                source = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+                body.append(f'<img alt="{html.escape(title)}" src="{source}">')
+    (out / "index.html").write_text(_PAGE.format(body="\n".join(body)), encoding="utf-8")
+    say(f"{table.to_string(index=False)}\nwrote {out / 'index.html'}")

@@ -1,0 +1,118 @@
+"""SLDA, online softmax and REMIND through ``strategy.train``, each against its peer."""
+
+import argparse
+import random
+
+import numpy as np
+import psutil
+import torch
+import torch.nn.functional as F
+from avalanche.benchmarks import benchmark_from_datasets
+from avalanche.benchmarks.utils import AvalancheDataset
+from avalanche.training import StreamingLDA
+from timing import describe_machine, seconds
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from avalanche_ssocl import OnlineSoftmaxStrategy, REMINDStrategy, SLDAStrategy
+from avalanche_ssocl.evaluation import make_evaluator
+from avalanche_ssocl.models import Encoder, ResNet18
+from avalanche_ssocl.runtime.device import autocast
+
+
+def experience(x, y):
+    return benchmark_from_datasets(train=[AvalancheDataset([TensorDataset(x, y)])]).train_stream[0]
+
+
+def features(count, classes=100):
+    return torch.randn(count, 512).relu(), torch.randint(classes, (count,))
+
+
+def per_sample(strategy, x, y):
+    data = experience(x, y)
+    return seconds(lambda: strategy.train(data)) / len(y)
+
+
+def slda():
+    for batch, few in ((1, 100), (100, 3000)):
+        options = {"train_mb_size": batch, "evaluator": make_evaluator}
+        peer = StreamingLDA(
+            slda_model=nn.Identity(),
+            criterion=nn.CrossEntropyLoss(),
+            input_size=512,
+            num_classes=100,
+            **options,
+        )
+        peer.fit_base(*features(2000))
+        theirs = per_sample(peer, *features(few))
+        ours = per_sample(SLDAStrategy(model=nn.Identity(), **options), *features(10 * few))
+        print(f"SLDA, batch {batch}: {1e6 * ours:.0f} us each, {theirs / ours:.0f}x StreamingLDA")
+
+
+def plain_softmax(x, y, classes):
+    layer, stored = nn.Linear(512, classes), []
+    optimizer = torch.optim.SGD(layer.parameters(), 0.1, 0.9, weight_decay=1e-5)
+    for sample in zip(x, y, strict=True):
+        inputs, targets = zip(sample, *random.sample(stored, min(50, len(stored))), strict=True)
+        optimizer.zero_grad()
+        F.cross_entropy(layer(torch.stack(inputs)), torch.stack(targets)).backward()
+        optimizer.step()
+        stored.append(sample)
+
+
+def softmax():
+    for classes in (10, 100, 1000):
+        x, y = features(10_000, classes)
+        theirs = seconds(lambda x=x, y=y, n=classes: plain_softmax(x, y, n)) / len(y)
+        ours = per_sample(OnlineSoftmaxStrategy(model=nn.Identity(), evaluator=None), x, y)
+        print(
+            f"softmax, {classes} classes: {1e6 * ours:.0f} us each, {theirs / ours:.2f}x autograd"
+        )
+
+
+def remind():
+    encoder = Encoder(ResNet18(small_stem=False), 224)
+    strategy = REMINDStrategy(model=encoder, evaluator=None)
+    head, count = strategy.head, 30
+
+    def images(count):
+        return torch.randint(256, (count, 3, 224, 224), dtype=torch.uint8), torch.arange(count)
+
+    strategy.fit_base(experience(*images(100)))
+    strategy.train(experience(*images(3)))
+    maps = torch.randn(51, 512, 7, 7).contiguous(memory_format=torch.channels_last)
+
+    def bare():
+        for _ in range(count):
+            head.top.zero_grad()
+            with autocast(strategy.device, strategy.precision):
+                head.top(maps).float().mean().backward()
+
+    def compare():
+        x, y = images(count)
+        step, reference = per_sample(strategy, x, y), seconds(bare) / count
+        frozen = seconds(lambda: strategy.features(x)) / count
+        print(
+            f"REMIND with {len(head.store):,} stored: {1000 * step:.0f} ms each,"
+            f" {step / reference:.3f} of the bare pass; frozen layers {frozen / reference:.3f}"
+        )
+
+    compare()
+    before, codes = psutil.Process().memory_info().rss, head.store.rows[0].copy()
+    rng = np.random.default_rng(0)
+    for index in range(head.store.capacity + 1000):
+        codes[0, 0] = rng.integers(256, size=32)
+        head.store.add(codes, head.row_of(index % 1000))
+    grown = psutil.Process().memory_info().rss - before
+    print(f"{codes.nbytes} bytes each; full, it takes {grown / head.store.rows.nbytes:.3f} of that")
+    compare()
+
+
+if __name__ == "__main__":
+    parts = {"slda": slda, "softmax": softmax, "remind": remind}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    describe_machine()
+    for name in [only] if only else parts:
+        parts[name]()

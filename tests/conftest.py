@@ -1,0 +1,54 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import write_class_folders
+
+from avalanche_ssocl.streams import synthetic_data
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    torch.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shapes():
+    return synthetic_data(per_class=12, test_per_class=6, size=16)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory, shapes):
+    """The shapes as train/CLASS/ and test/CLASS/ files. Tests must not change it."""
+    root = tmp_path_factory.mktemp("data") / "shapes"
+    write_class_folders(root / "train", shapes.train, shapes.classes)
+    write_class_folders(root / "test", shapes.test, shapes.classes)
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SSOCL_DATA"):
+        pytest.skip("set SSOCL_DATA to a folder of image archives")
+    return Path(os.environ["SSOCL_DATA"])
+
+
+@pytest.fixture(scope="session")
+def unpacked(real_data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("real")
+
+    def unpack(name):
+        if not (root / name).exists():
+            with tarfile.open(real_data / f"{name}.tar.xz") as archive:
+                archive.extractall(root, filter="data")
+        return root / name
+
+    return unpack

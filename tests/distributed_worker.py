@@ -1,0 +1,43 @@
+"""Trains in however many processes torchrun starts, and saves what each rank ends with."""
+
+import sys
+from pathlib import Path
+
+import torch
+from helpers import LABEL_FREE, tiny, tiny_net
+
+from avalanche_ssocl import online_benchmark, pretrain
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.streams import files
+
+
+def train_everything(folder):
+    decoded, decode, results = [], files.decode, {}
+    benchmark = online_benchmark(folder, batch_size=9, per_class=3)
+    for name in LABEL_FREE:
+        strategy = tiny(name, model=tiny_net(norm=False), mem_size=20, lr=1e-3)
+        files.decode = lambda path: decoded.append(path) or decode(path)
+        decoded.clear()
+        strategy.train(benchmark.train_stream)
+        files.decode = decode
+        results[name] = {
+            "decoded": list(decoded),
+            "weights": dict(strategy.model.state_dict()),
+            "ids": strategy.rehearsal.store.ids.clone(),
+            "metrics": strategy.eval(benchmark.test_stream),
+        }
+    for method in ("supervised", "moco-v2", "barlow-twins", "swav"):
+        options = {"epochs": 1, "batch_size": 15, "per_class": 4, "precision": "float32"}
+        encoder = pretrain(method, folder, model=tiny_net(norm=False), progress=False, **options)
+        results[method] = {"weights": dict(encoder.backbone.state_dict())}
+    return results
+
+
+if __name__ == "__main__":
+    with distributed.launched(torch.device("cpu")):
+        results = train_everything(sys.argv[1])
+        try:
+            tiny("SLDAStrategy")
+        except ValueError as error:
+            results["refusal"] = str(error)
+        torch.save(results, Path(sys.argv[2], f"{distributed.rank()}.pt"))

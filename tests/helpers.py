@@ -1,0 +1,107 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from avalanche.benchmarks import benchmark_from_datasets
+from avalanche.benchmarks.utils import AvalancheDataset
+from PIL import Image
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import avalanche_ssocl
+from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
+from avalanche_ssocl.experiments.cli import main
+from avalanche_ssocl.losses import InvarianceLoss, TCRLoss
+from avalanche_ssocl.objectives import MultiCrop
+
+LABEL_FREE = ["SSOCLStrategy", "FastSSOCLStrategy", "EMPSSLStrategy", "MinRedStrategy"]
+LABEL_FREE += ["SCALEStrategy"]
+LABELLED = ["SLDAStrategy", "OnlineSoftmaxStrategy", "REMINDStrategy"]
+TOP1 = "Top1/eval_phase/test_stream"
+
+
+def tiny_net(norm=True, seed=0):
+    torch.manual_seed(seed)
+    stage = lambda i, o: nn.Sequential(  # noqa: E731
+        nn.Conv2d(i, o, 3, 2, 1), nn.BatchNorm2d(o) if norm else nn.Identity(), nn.ReLU()
+    )
+    return nn.Sequential(stage(3, 8), stage(8, 16), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def tiny(name="SSOCLStrategy", norm=True, **options):
+    """A strategy that is small enough to train in a moment."""
+    defaults = {"seed": 0, "train_mb_size": 10, "precision": "float32"}
+    if "model" not in options:
+        defaults["model"] = tiny_net(norm)
+    if "evaluator" not in options:
+        defaults["evaluator"] = make_evaluator(OnlineAccuracy())
+    if name in LABEL_FREE:
+        defaults |= {"mem_size": 25, "rehearsals": 2}
+        defaults |= {} if callable(options.get("transform")) else {"n_views": 2}
+    if name == "SSOCLStrategy":
+        defaults["objective"] = partial(MultiCrop, widths=(32, 32, 16))
+    if name == "EMPSSLStrategy":
+        terms = {"invariance": (200.0, InvarianceLoss()), "tcr": (1.0, TCRLoss())}
+        defaults["objective"] = partial(MultiCrop, terms=terms, widths=(32, 32, 16))
+    if name == "REMINDStrategy":
+        defaults |= {"prefix": 15, "replay": 4}
+    if name in LABELLED[1:]:
+        defaults["mem_size"] = 40
+    return getattr(avalanche_ssocl, name)(**defaults | options)
+
+
+def experiences(*tensors):
+    """One ordinary Avalanche experience, as a stream."""
+    return benchmark_from_datasets(train=[AvalancheDataset([TensorDataset(*tensors)])]).train_stream
+
+
+def differences(a, b, path="", atol=0.0):
+    """The places where two nested states differ."""
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        return [d for key in a for d in differences(a[key], b[key], f"{path}/{key}", atol)]
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
+        return differences(dict(enumerate(a)), dict(enumerate(b)), path, atol)
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        same = a.shape == b.shape and torch.allclose(a.double(), b.double(), rtol=0, atol=atol)
+        return [] if same else [path]
+    return [] if type(a) is type(b) and not isinstance(a, dict | list) and a == b else [path]
+
+
+def write_image(path, image=None, value=0):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.full((16, 16, 3), value, np.uint8) if image is None else image.permute(1, 2, 0)
+    Image.fromarray(np.asarray(pixels)).save(path, format="PNG")
+
+
+def write_class_folders(root, images, classes):
+    batch = images.read()
+    for index, (image, label) in enumerate(zip(batch.x, batch.y, strict=True)):
+        write_image(root / classes[label] / f"{index}.png", image)
+
+
+def arguments(command, *positional, **options):
+    flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
+    given = [name if value is True else f"{name}={value}" for name, value in flags.items()]
+    return [command, *map(str, positional), *given]
+
+
+def ssocl(command, *positional, **options):
+    """Run a command in this process, and return its result.json if it writes one."""
+    assert main(arguments(command, *positional, **options)) == 0
+    result = Path(options["out"], "result.json")
+    return json.loads(result.read_text()) if result.exists() else None
+
+
+def refusal(capsys, command, *positional, **options):
+    """The one line with which a command fails."""
+    assert main(arguments(command, *positional, **options)) == 2
+    errors = capsys.readouterr().err
+    assert "Traceback" not in errors
+    (line,) = [line for line in errors.splitlines() if line.startswith("ssocl: error")]
+    return line
+
+
+QUICK = {"method": "ssocl-fast", "batch_size": 10, "rehearsals": 1, "mem_size": 30}

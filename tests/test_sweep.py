@@ -1,0 +1,127 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import arguments, refusal, ssocl
+
+from avalanche_ssocl.experiments.cli import main
+from avalanche_ssocl.experiments.grid import read_grid
+from avalanche_ssocl.experiments.sweep import _shard
+
+GRID = """
+[defaults]
+data = "$SHAPES"
+per_class = 4
+
+[[pretrain]]
+name = "base"
+method = "supervised"
+backbone = "fastnet"
+classes = 2
+epochs = 1
+seed = [0, 1]
+
+[[run]]
+method = "slda"
+encoder = "@base"
+
+[[run]]
+method = "ssocl-fast"
+batch-size = 4
+rehearsals = [1, 2]
+seed = [0, 1]
+eval_every = 5
+gradients = true
+
+[[run]]
+method = "ssocl"
+data = "absent"
+"""
+NASTY = "=cmd|<script>&$x_1$%"
+
+
+@pytest.fixture(scope="module")
+def swept(folder, tmp_path_factory):
+    root = tmp_path_factory.mktemp("sweep")
+    data = shutil.copytree(folder, root / NASTY)
+    for split in ("train", "test"):
+        (data / split / "disc").rename(data / split / "$\\bad{$")
+    (root / "grid.toml").write_text(GRID.replace('"$SHAPES"', json.dumps(str(data))))
+    assert main(arguments("sweep", root / "grid.toml", out=root / "runs")) == 2
+    return root
+
+
+def test_a_sweep_survives_a_failed_cell_and_skips_finished_ones(swept, capsys):
+    results = list(swept.glob("runs/*/result.json"))
+    before = [path.stat().st_mtime_ns for path in results]
+    assert main(arguments("sweep", swept / "grid.toml", out=swept / "runs")) == 2
+    printed = capsys.readouterr()
+    assert "9 cells, 8 finished" in printed.out and "'absent' is not a folder" in printed.out
+    assert "1 of 9 cells failed" in printed.err
+    assert [path.stat().st_mtime_ns for path in results] == before
+
+
+def test_shards_part_the_grid_and_keep_cells_with_their_encoder(swept, tmp_path, capsys):
+    cells = read_grid(swept / "grid.toml")
+    shards = [_shard(cells, f"{index}/3") for index in (1, 2, 3)]
+    assert sorted(cell.name for shard in shards for cell in shard) == sorted(c.name for c in cells)
+    for shard in shards:
+        for cell in filter(lambda cell: cell.parent, shard):
+            assert cell.parent in shard and cell.parent.options["seed"] == cell.options["seed"]
+    ssocl("sweep", swept / "grid.toml", out=tmp_path / "dry", shard="2/3", dry_run=True)
+    assert "roughly 0:00:" in capsys.readouterr().out and not (tmp_path / "dry").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("rehearsals", "rehersals", "'rehersals' (did you mean 'rehearsals'?)"),
+        ("[defaults]", "[default]", "'default'"),
+        ('"@base"', '"@bse"', "'bse'"),
+        ('"slda"', '"lda"', "[[run]] number 1"),
+        ("[1, 2]", "[]", "rehearsals"),
+        ("= 5", "= five", "not valid UTF-8 TOML"),
+        ("$SHAPES", "$UNSET_NAME", "not set"),
+    ],
+)
+def test_grid_mistakes_are_named_before_anything_runs(
+    old, new, message, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("SHAPES", "synthetic")
+    (tmp_path / "grid.toml").write_text(GRID.replace(old, new))
+    assert message in refusal(capsys, "sweep", tmp_path / "grid.toml", out=tmp_path / "runs")
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_grid_saved_on_windows_is_the_same_grid(swept, tmp_path):
+    text = (swept / "grid.toml").read_text()
+    (tmp_path / "grid.toml").write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
+    assert read_grid(tmp_path / "grid.toml") == read_grid(swept / "grid.toml")
+
+
+@pytest.mark.parametrize("grid", (Path(__file__).parents[1] / "benchmarks").rglob("*.toml"))
+def test_the_shipped_grids_are_valid(grid, monkeypatch):
+    monkeypatch.setenv("DATA", "data")
+    assert read_grid(grid)
+
+
+def test_report_averages_seeds_alone_and_keeps_names_as_text(swept, tmp_path):
+    ssocl("report", swept / "runs", swept, out=tmp_path)
+    table = pd.read_csv(tmp_path / "results.csv", keep_default_na=False)
+    assert table[["method", "settings", "seeds"]].values.tolist()[1:] == [
+        ["ssocl-fast", "batch_size=4, rehearsals=1", 2],
+        ["ssocl-fast", "batch_size=4, rehearsals=2", 2],
+    ]
+    assert table.seeds[0] == 2 and set(table.stream) == {f"'{NASTY} seq"}
+    runs = [json.loads(path.read_text()) for path in swept.glob("runs/run-slda*/result.json")]
+    scores = pd.Series([run["top1"] for run in runs])
+    assert (table.top1_mean[0], table.top1_std[0]) == pytest.approx(
+        (scores.mean(), scores.std()), abs=1e-3
+    )
+    page = (tmp_path / "index.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
+    escaped = r"=cmd\textbar{}\textless{}script\textgreater{}\&\$x\_1\$\%"
+    assert escaped in (tmp_path / "results.tex").read_text()
+    assert page.count("data:image/png") == len(list(tmp_path.glob("figures/*.pdf"))) == 6
