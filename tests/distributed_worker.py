@@ -10,12 +10,17 @@ from avalanche_ssocl import online_benchmark, pretrain
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.streams import files
 
+WEIGHTED = ("SSOCLStrategy", "EMPSSLStrategy")
+
 
 def train_everything(folder):
     decoded, decode, results = [], files.decode, {}
     benchmark = online_benchmark(folder, batch_size=9, per_class=3)
     for name in LABEL_FREE:
-        strategy = tiny(name, model=tiny_net(norm=False), mem_size=20, lr=1e-3)
+        # Plain SGD, whose step shows a wrongly scaled gradient where Muon's or LARS's would not.
+        model = tiny_net(norm=False)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-5 if name in WEIGHTED else 1e-3)
+        strategy = tiny(name, model=model, optimizer=optimizer, mem_size=20)
         files.decode = lambda path: decoded.append(path) or decode(path)
         decoded.clear()
         strategy.train(benchmark.train_stream)

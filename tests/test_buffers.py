@@ -90,7 +90,7 @@ def literal_psa(points, count):
         boxes += [[i for i in box if (points[i, axis] <= middle) == side] for side in (True, False)]
     centres = [(points[b].min(0) + points[b].max(0)) / 2 for b in boxes]
     return {
-        box[np.square(points[box] - centre).sum(1).argmin()]
+        box[np.square(points[box] - centre).sum(1).round(9).argmin()]
         for box, centre in zip(boxes, centres, strict=True)
     }
 

@@ -73,7 +73,7 @@ def test_memory_is_checked_before_training(monkeypatch):
 
 
 def test_readout_equals_shrunken_whitening_and_survives_identical_images():
-    maps, readout = torch.rand(40, 6, 4, 4), Readout(6)
+    maps, readout = [torch.rand(40, 6, 4, 4)], Readout(12)
     pooled = Readout.pool(maps)
     readout.fit(pooled)
     spread = pooled - pooled.mean(0)
@@ -89,7 +89,8 @@ def test_saved_encoder_gives_the_same_features(backbone, tmp_path):
     encoder = Encoder(
         backbone(), 24, ((0.1, 0.2, 0.3), (1, 2, 3)), 0.875, classes=["é", "b"]
     ).eval()
-    encoder.add_readout().fit(torch.rand(9, 4 * encoder.dim))
+    readout = encoder.add_readout()
+    readout.fit(torch.rand(9, len(readout.centre)))
     save_encoder(encoder, tmp_path)
     if backbone is tiny_net:
         with pytest.raises(ValueError, match="backbone="):

@@ -359,7 +359,8 @@ def test_learners_take_a_stream_encoder_and_leave_it_alone(name):
     learner = tiny("FastSSOCLStrategy", model=None)
     learner.train(benchmark.train_stream[:1])
     before = copy.deepcopy(learner.encoder.state_dict())
-    strategy = tiny(name, model=learner.encoder, **({} if name[0] == "S" else {"mem_size": 200}))
+    options = {} if name == "SLDAStrategy" else {"mem_size": 200, "replay": 20}
+    strategy = tiny(name, model=learner.encoder, **options)
     strategy.train(benchmark.train_stream)
     assert strategy.eval(benchmark.test_stream)[TOP1] > 0.6
     assert not differences(before, learner.encoder.state_dict())

@@ -30,8 +30,9 @@ def part_and_select(features: Tensor, count: int) -> Tensor:
             lower[len(lower) // 2 :] = False
         heapq.heappush(boxes, box(members[lower]))
         heapq.heappush(boxes, box(members[~lower]))
+    # Two points are equally far from their box's centre, and rounding should not choose.
     nearest = [
-        members[((points[members] - centre) ** 2).sum(axis=1).argmin()]
+        members[((points[members] - centre) ** 2).sum(axis=1).argmin() if len(members) > 2 else 0]
         for *_, members, _, centre in boxes
     ]
     return torch.from_numpy(np.array(nearest))

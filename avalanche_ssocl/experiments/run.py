@@ -12,6 +12,7 @@ from avalanche_ssocl.experiments.inputs import identity, open_encoder
 from avalanche_ssocl.experiments.methods import make_strategy
 from avalanche_ssocl.experiments.neighbours import save_neighbours
 from avalanche_ssocl.experiments.plans import Plan, make_plan
+from avalanche_ssocl.heads import REMIND
 from avalanche_ssocl.models import save_encoder
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import resolve_device
@@ -168,6 +169,9 @@ class Run:
                 self.folder.on_first_rank(lambda: save_neighbours(strategy, data, path))
         elif isinstance(strategy, FrozenStrategy):
             result["base_images"] = len(self.plan.base.train) if self.plan.base else 0
+            if isinstance(strategy.head, REMIND):
+                prefix = min(strategy.head.prefix, strategy.images)
+                result["quantiser_prefix"] = 0 if self.plan.base else prefix
             if (store := getattr(strategy.head, "store", None)) is not None:
                 names = [classes[label] for label in strategy.head.rows]
                 result["buffer_classes"] = dict(zip(names, store.counts.tolist(), strict=False))

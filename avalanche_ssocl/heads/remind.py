@@ -42,7 +42,7 @@ class REMIND(OnlineHead):
         replay: Mixed pairs in each step; twice as many maps are drawn.
         lr: Each class's first rate. It falls by 30% with every 100 of that class's samples.
         prefix: Without base classes, the quantiser is fitted on this many first samples, which
-            are held until then and learned afterwards in order.
+            are held until then, within ``mem_size``, and learned afterwards in order.
     """
 
     feature_axes = 3
@@ -63,14 +63,14 @@ class REMIND(OnlineHead):
         mem_size: int = 959_665,
         replay: int = 50,
         lr: float = 0.1,
-        prefix: int = 1000,
+        prefix: int = 256,
         precision: str = "float32",
         seed: int = 0,
     ) -> None:
         super().__init__()
         at_least(1, prefix=prefix, replay=replay)
         self.top = top.requires_grad_(True)
-        self.replay, self.lr, self.prefix = replay, lr, prefix
+        self.replay, self.lr, self.prefix = replay, lr, min(prefix, mem_size)
         self.precision, self.seed = precision, seed
         self.quantiser = Quantiser()
         self.store = ClassBalancedStore(mem_size, seed)

@@ -32,7 +32,8 @@ class Encoder(nn.Module):
 
     Attributes:
         dim: The width of the backbone's pooled output.
-        readout: If set, whole images get this `Readout` of the last feature map instead.
+        readout: If set, whole images get this `Readout` of the last feature maps instead.
+        pretrained: Whether it was loaded or pre-trained, so that adapting it should be gentle.
         checkpointing: Recompute activations in the backward pass, to save memory.
     """
 
@@ -53,7 +54,7 @@ class Encoder(nn.Module):
         self.features = Features(backbone, feature_layer)
         self.size, self.statistics, self.crop, self.classes = size, statistics, crop, list(classes)
         self.architecture: dict[str, Any] | None = None
-        self.checkpointing = False
+        self.checkpointing = self.pretrained = False
         self.readout: Readout | None = None
         device = next(backbone.parameters(), torch.empty(0)).device
         for name, values in zip(("mean", "std"), statistics, strict=True):
@@ -137,22 +138,26 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The features of whole images."""
         if self.readout is not None:
-            return self.readout.forward(self.feature_map(images))
+            return self.readout.forward(self.feature_maps(images))
         return self.features.forward(self.preprocess(images))
 
     def add_readout(self) -> Readout:
         """Give whole images a `Readout`, which starts unfitted."""
         if not (chain := self.chain()):
             raise ValueError("a readout needs a ResNet or a Sequential that ends in a feature map")
-        self._depth, self.readout = len(chain), Readout(self.dim).to(self.mean.device)
+        self._depth = len(chain)
+        with evaluating(self):
+            sample = Readout.pool(self.feature_maps(self.test_pattern(self.size)))
+        self.readout = Readout(sample.shape[1]).to(sample.device)
         return self.readout
 
-    def feature_map(self, images: Tensor) -> Tensor:
-        """What the readout reads."""
+    def feature_maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """What the readout reads: the last stage's input and output."""
+        *earlier, last = stages(self.backbone)[: self._depth]
         x = self.preprocess(images)
-        for stage in stages(self.backbone)[: self._depth]:
+        for stage in earlier:
             x = stage(x)
-        return x
+        return x, last(x)
 
     def frozen_copy(self) -> "Encoder":
         """An independent copy in eval mode, whose weights take no gradients."""

@@ -1,17 +1,18 @@
 """A closed-form last layer that suits nearest-neighbour search."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from avalanche_ssocl.runtime.device import autocast
 
-GRID = 2
 RANK = 256
 
 
 class Readout(nn.Module):
-    """Pools a feature map by its root mean square on a 2x2 grid, then damps the leading axes.
+    """Pools the top and bottom halves of some feature maps, then damps the leading axes.
 
     A few directions, such as overall colour, otherwise decide every cosine. `fit` needs no labels.
     """
@@ -20,17 +21,17 @@ class Readout(nn.Module):
     axes: Tensor
     gains: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        width = channels * GRID**2
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("axes", torch.zeros(RANK, width))
         self.register_buffer("gains", torch.zeros(RANK))
 
     @staticmethod
-    def pool(maps: Tensor) -> Tensor:
-        """``(n, channels, h, w)`` maps to unit vectors."""
-        return F.normalize(F.adaptive_avg_pool2d(maps.float().square(), GRID).flatten(1).sqrt())
+    def pool(maps: Sequence[Tensor]) -> Tensor:
+        """Each ``(n, channels, h, w)`` map's root mean squares as a unit vector, side by side."""
+        halves = (F.adaptive_avg_pool2d(each.float().square(), (2, 1)).sqrt() for each in maps)
+        return torch.cat([F.normalize(half.flatten(1)) for half in halves], dim=1)
 
     def fit(self, pooled: Tensor) -> None:
         """Find the leading axes of a sample from `pool`."""
@@ -44,7 +45,7 @@ class Readout(nn.Module):
             self.gains.zero_()[: len(gains)] = gains
             self.centre.copy_(centre)
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
         with autocast(maps.device, "float32"):
             x = self.pool(maps) - self.centre
             return x.addmm_(x @ self.axes.T * self.gains, self.axes)

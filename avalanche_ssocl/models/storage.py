@@ -81,6 +81,7 @@ def load_encoder(
         if not encoder.accepts(image_size):
             raise ValueError(f"{source} cannot take images of {image_size} px")
         encoder.size = image_size
+    encoder.pretrained = True
     return encoder.eval()
 
 

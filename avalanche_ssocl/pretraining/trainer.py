@@ -110,6 +110,7 @@ class Trainer:
         if self.best_weights:
             encoder.load_state_dict(self.best_weights)
         require_finite(encoder)
+        encoder.pretrained = True
         return encoder.eval()
 
     def state_dict(self) -> dict[str, Any]:

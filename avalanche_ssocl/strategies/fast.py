@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from avalanche_ssocl.losses import MCCLoss, TCRLoss
+from avalanche_ssocl.losses import MCCLoss
 from avalanche_ssocl.models import Encoder, FastNet
 from avalanche_ssocl.models.features import evaluating
+from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.objectives import MultiCrop, Objective
 from avalanche_ssocl.optim import Muon
 from avalanche_ssocl.plugins import RehearsalPlugin
@@ -18,7 +19,7 @@ from avalanche_ssocl.views import Recipe, Views
 
 
 class FastSSOCLStrategy(SelfSupervisedStrategy):
-    """MCC and TCR on a few half-size views, with `FastNet`, `Muon` and a reservoir.
+    """MCC on a few half-size views, with `FastNet`, `Muon` and a reservoir.
 
     What is evaluated and saved, ``strategy.encoder``, is a moving average of the weights. On the
     default network it ends in a `Readout`, fitted to the buffer. ``rehearsals`` scales the compute.
@@ -30,6 +31,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     default_buffer = "reservoir"
     default_mode = "stream+replay"
     default_lr = 0.012
+    pretrained_lr = 0.0005
     fresh_share = 0.3
     """The part of each update that comes from the new batch."""
     average_decay = 0.99
@@ -43,11 +45,10 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
         half = encoder.size // 2
         size = half if half >= 14 and encoder.accepts(half) else encoder.size
-        return [Recipe(self.n_views, size, (0.3, 1.0), jitter=(0.5, 0.5, 0.5, 0.1), grey_p=0.3)]
+        return [Recipe(self.n_views, size, (0.2, 1.0), jitter=(0.5, 0.5, 0.5, 0.1), grey_p=0.3)]
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        terms = {"mcc": (1.0, MCCLoss(temperature=0.15)), "tcr": (0.005, TCRLoss())}
-        return MultiCrop(encoder, views, terms, widths=(512, 512, 128))
+        return MultiCrop(encoder, views, {"mcc": (1.0, MCCLoss(0.18))}, widths=(512, 128))
 
     def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         return Muon(parameters, lr, bfloat16=self.precision == "bfloat16")
@@ -60,12 +61,14 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         return RehearsalPlugin(buffer, rehearsals, mem_size, replayed, mode, fresh)
 
     def build(self, size: int) -> Objective:
-        new = self.objective is None
+        new, readout = self.objective is None, getattr(self.model, "readout", None)
         objective = super().build(size)
         if new:
             self._average = objective.encoder.frozen_copy()
             if isinstance(self._average.backbone, FastNet):
                 self._average.add_readout()
+            if isinstance(readout, Readout):
+                self._average.add_readout().load_state_dict(readout.state_dict())
         return objective
 
     def optimizer_step(self) -> None:
@@ -89,7 +92,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         if (readout := average.readout) is not None and len(store) > 1:
             if self._fitted_at != store.seen + len(store):
                 with evaluating(average), autocast(self.device, self.precision):
-                    maps = map(average.feature_map, store.images[:2048].split(self.eval_mb_size))
+                    maps = map(average.feature_maps, store.images[:2048].split(self.eval_mb_size))
                     readout.fit(torch.cat([readout.pool(part) for part in maps]))
             self._fitted_at = store.seen + len(store)
         return average

@@ -19,6 +19,7 @@ class MinRedStrategy(SelfSupervisedStrategy):
 
     default_rehearsals = 40
     default_lr = 0.05
+    pretrained_lr = 0.01
     statistics = IMAGENET
 
     def make_model(self, size: int) -> nn.Module:

@@ -29,7 +29,7 @@ class REMINDStrategy(FrozenStrategy):
         mem_size: int = 959_665,
         replay: int = 50,
         lr: float = 0.1,
-        prefix: int = 1000,
+        prefix: int = 256,
         **kwargs: Any,
     ) -> None:
         super().__init__(model=model, **kwargs)

@@ -21,7 +21,7 @@ class SCALEStrategy(SelfSupervisedStrategy):
     default_rehearsals = 20
     default_buffer = "psa"
     default_mode = "stream+replay"
-    default_lr = 0.03
+    default_lr = pretrained_lr = 0.03
     statistics = IMAGENET
 
     def make_model(self, size: int) -> nn.Module:

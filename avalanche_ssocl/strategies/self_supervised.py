@@ -62,7 +62,7 @@ class SelfSupervisedStrategy(StreamStrategy):
     default_views = 2
     default_buffer = "cosine"
     default_mode = "buffer-only"
-    default_lr = 0.01
+    default_lr = pretrained_lr = 0.01
     statistics = HALF
 
     def __init__(
@@ -172,7 +172,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             encoder = self.model.to(self.device)
             if not isinstance(encoder, Encoder):
                 encoder = Encoder(encoder, size, self.statistics, feature_layer=self.feature_layer)
-            encoder.size = size
+            encoder.size, encoder.readout = size, None  # Training would outdate a readout.
             views: Views = BatchedViews(recipes := self.make_recipes(encoder))
             if self.transform is not None:
                 own = self.transform == "lightly"
@@ -181,7 +181,8 @@ class SelfSupervisedStrategy(StreamStrategy):
         objective.to(self.device)
         if self.optimizer is None:
             trainable = [p for p in objective.parameters() if p.requires_grad]
-            lr = self.default_lr if self.lr is None else self.lr
+            lr = self.pretrained_lr if encoder.pretrained else self.default_lr
+            lr = lr if self.lr is None else self.lr
             self.optimizer = self.default_optimizer(trainable, lr)
         else:
             # A new group would not be known to a scheduler that already exists.

@@ -1,0 +1,29 @@
+site_name: avalanche-ssocl
+theme: readthedocs
+nav:
+  - index.md
+  - tutorial.md
+  - avalanche.md
+  - data.md
+  - methods.md
+  - runs.md
+  - results.md
+  - speed.md
+  - extending.md
+  - api.md
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            members: false
+            merge_init_into_class: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3

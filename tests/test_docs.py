@@ -1,0 +1,81 @@
+"""Runs every example, and every Python and bash snippet in the docs."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import QUICK, ssocl
+
+from avalanche_ssocl.experiments.cli import main
+from avalanche_ssocl.experiments.grid import read_grid
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run_commands(script):
+    commands = [shlex.split(line) for line in script.splitlines() if line.startswith("ssocl ")]
+    assert [main(command[1:]) for command in commands] == [0] * len(commands)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_snippets_run(page, monkeypatch):
+    monkeypatch.setenv("DATA", "data")
+    namespace = {}
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
+        if language == "python" and not code.startswith("--8<--"):
+            exec(compile(code, page.name, "exec"), namespace)
+        elif language == "bash":
+            run_commands(code)
+        elif language == "toml":
+            Path("grid.toml").write_text(code)
+            assert read_grid(Path("grid.toml"))
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_drop_in(example):
+    assert example("drop_in.py").count("Top1_Acc_Stream") == 5
+
+
+def test_custom_backbone(example):
+    printed = example("custom_backbone.py")
+    before, after = map(float, re.findall(r"Top1_Acc_Stream\S+ = (\S+)", printed))
+    assert after > before and "[8, 64]" in printed
+
+
+def test_compare_with_avalanche(example):
+    rows = example("compare_with_avalanche.py", "--per-class", 20).splitlines()[-5:]
+    assert [row.split()[:2] for row in rows] == [
+        ["SSOCL-fast", "False"],
+        *([name, "True"] for name in ("Naive", "Replay", "ER-ACE", "DER")),
+    ]
+
+
+def test_stream_to_classifier():
+    run_commands((ROOT / "examples/stream_to_classifier.sh").read_text().replace("$data", "synthetic"))
+    assert Path("runs/classifier/result.json").exists()
+
+
+def test_similar_images(example, folder):
+    ssocl("run", data=folder, out="encoder", **QUICK)
+    ssocl("embed", encoder="encoder", data=folder, out="all.npz")
+    lines = example("similar_images.py", "all.npz", folder / "train/disc/0.png").splitlines()
+    cosines = [float(line.split()[0]) for line in lines]
+    assert len(cosines) == 5 and cosines == sorted(cosines, reverse=True)
