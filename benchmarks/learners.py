@@ -1,6 +1,7 @@
 """SLDA, online softmax and REMIND through ``strategy.train``, each against its peer."""
 
 import argparse
+import contextlib
 import random
 
 import numpy as np
@@ -28,9 +29,9 @@ def features(count, classes=100):
     return torch.randn(count, 512).relu(), torch.randint(classes, (count,))
 
 
-def per_sample(strategy, x, y):
+def per_sample(strategy, x, y, repeats=1):
     data = experience(x, y)
-    return seconds(lambda: strategy.train(data)) / len(y)
+    return seconds(lambda: strategy.train(data), repeats) / len(y)
 
 
 def slda():
@@ -43,7 +44,8 @@ def slda():
             num_classes=100,
             **options,
         )
-        peer.fit_base(*features(2000))
+        with contextlib.redirect_stdout(None):
+            peer.fit_base(*features(2000))
         theirs = per_sample(peer, *features(few))
         ours = per_sample(SLDAStrategy(model=nn.Identity(), **options), *features(10 * few))
         print(f"SLDA, batch {batch}: {1e6 * ours:.0f} us each, {theirs / ours:.0f}x StreamingLDA")
@@ -90,7 +92,7 @@ def remind():
 
     def compare():
         x, y = images(count)
-        step, reference = per_sample(strategy, x, y), seconds(bare) / count
+        step, reference = per_sample(strategy, x, y, 3), seconds(bare, 3) / count
         frozen = seconds(lambda: strategy.features(x)) / count
         print(
             f"REMIND with {len(head.store):,} stored: {1000 * step:.0f} ms each,"

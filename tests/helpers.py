@@ -83,7 +83,9 @@ def write_class_folders(root, images, classes):
 
 
 def arguments(command, *positional, **options):
-    flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
+    flags = {
+        f"--{name.replace('_', '-')}": value for name, value in options.items() if value is not None
+    }
     given = [name if value is True else f"{name}={value}" for name, value in flags.items()]
     return [command, *map(str, positional), *given]
 
@@ -105,3 +107,4 @@ def refusal(capsys, command, *positional, **options):
 
 
 QUICK = {"method": "ssocl-fast", "batch_size": 10, "rehearsals": 1, "mem_size": 30}
+QUICK["backbone"] = "fastnet-small"

@@ -10,6 +10,7 @@ from test_streams import write_video
 
 from avalanche_ssocl import load_encoder, streams
 from avalanche_ssocl.experiments import methods, options
+from avalanche_ssocl.models import backbones
 from avalanche_ssocl.pretraining import METHODS
 
 
@@ -27,6 +28,7 @@ def test_help_imports_nothing_heavy():
 
 def test_the_option_table_matches_the_library():
     assert options.ORDERS == streams.ORDERS and set(options.PRETRAIN_METHODS) == set(METHODS)
+    assert set(options.OPTIONS["run"]["backbone"].kind) == set(backbones.NAMED)
     assert set(options.OPTIONS["run"]["method"].kind) == set(methods.STRATEGIES)
 
 
@@ -69,7 +71,7 @@ def test_changed_files_are_a_different_run(folder, tmp_path, capsys):
         ({"views": 1}, "--views must be at least 2"),
         ({"rehearsal": 2}, "--rehearsal"),
         ({"device": "cuda:99"}, "not available"),
-        ({"encoder": "no/such/run"}, "no/such/run"),
+        ({"encoder": "no/such/run", "backbone": None}, "no/such/run"),
         ({"holdout": 500}, "holdout"),
         ({"method": "slda"}, "--rehearsals does not apply to slda"),
         ({"views": 10**6, "image_size": 64}, "lower n_views"),
@@ -90,7 +92,7 @@ def test_mistakes_get_one_line(change, message, folder, tmp_path, capsys):
     ],
 )
 def test_every_method_gives_an_encoder(change, folder, tmp_path):
-    small = {"backbone": "fastnet", "views": 2, "max_batches": 2, "bank_size": 20, "holdout": 10}
+    small = {"views": 2, "max_batches": 2, "bank_size": 20, "holdout": 10}
     result = ssocl("run", data=folder, out=tmp_path, **QUICK | small | change)
     assert (result["updates"], result["bank_size"], result["test_size"]) == (2, 20, 10)
     assert load_encoder(tmp_path).size == 16

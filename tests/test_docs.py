@@ -69,7 +69,9 @@ def test_compare_with_avalanche(example):
 
 
 def test_stream_to_classifier():
-    run_commands((ROOT / "examples/stream_to_classifier.sh").read_text().replace("$data", "synthetic"))
+    run_commands(
+        (ROOT / "examples/stream_to_classifier.sh").read_text().replace("$data", "synthetic")
+    )
     assert Path("runs/classifier/result.json").exists()
 
 

@@ -97,12 +97,12 @@ class Buffer(ABC):
         """Remove the excess. Survivors from the end fill the gaps, so positions change."""
         if self._size <= self.capacity:
             return
-        gone = torch.zeros(self._size, dtype=torch.bool)
-        gone[self.victims(self._size - self.capacity, embed)] = True
-        gaps = gone[: self.capacity].nonzero()[:, 0]
-        movers = (~gone[self.capacity :]).nonzero()[:, 0] + self.capacity
-        for column in self._columns.values():
-            column[gaps] = column[movers]
+        gone = set(self.victims(self._size - self.capacity, embed).tolist())
+        if gaps := sorted(place for place in gone if place < self.capacity):
+            movers = [place for place in range(self.capacity, self._size) if place not in gone]
+            to, origin = torch.tensor([gaps, movers])
+            for column in self._columns.values():
+                column[to] = column[origin]
         self._size = self.capacity
 
     def state_dict(self) -> dict[str, Any]:

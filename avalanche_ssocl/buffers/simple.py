@@ -27,4 +27,4 @@ class ReservoirBuffer(Buffer):
         return {"key": torch.rand(count, dtype=torch.float64)}
 
     def victims(self, count: int, embed: Embed) -> Tensor:
-        return self.column("key").topk(count, largest=False).indices
+        return torch.from_numpy(self.column("key").numpy().argpartition(count - 1)[:count])

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,12 +71,13 @@ class KNNProbe:
     def observe(self, images: Tensor, labels: Tensor, buffer: Buffer) -> None:
         """Take note of a stream batch that ``buffer`` has just been offered."""
         ids = torch.cat([self._buffer_ids, torch.arange(buffer.seen - len(labels), buffer.seen)])
-        self._buffer_ids = buffer.ids.sort().values
-        kept = torch.searchsorted(ids, self._buffer_ids)
+        self._buffer_ids = torch.from_numpy(np.sort(buffer.ids.numpy()))
+        kept = torch.from_numpy(ids.numpy().searchsorted(self._buffer_ids.numpy()))
         self.buffer_labels = torch.cat([self.buffer_labels, labels])[kept]
         if self.bank is None and (labelled := labels >= 0).any():
             self.sample.capacity = max(1, min(SAMPLE_IMAGES, SAMPLE_BYTES // images[0].nbytes))
-            self.sample.add([images.cpu()[labelled], labels[labelled]])
+            fields = [images.cpu(), labels]
+            self.sample.add(fields if labelled.all() else [field[labelled] for field in fields])
             self.sample.evict(unit)
 
     def refresh(self, embed: FrozenFeatures, batch_size: int = 256) -> None:

@@ -94,6 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = parse(arguments)
         _show_messages()
+        # Huge pages spare Linux a page fault for every 4 KiB of activations. torch reads this once.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         name = {"eval": "evaluate"}.get(args.command, args.command)
         importlib.import_module(f"avalanche_ssocl.experiments.{name}").main(args)
     except KeyboardInterrupt as stop:

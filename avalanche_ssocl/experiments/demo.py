@@ -17,7 +17,7 @@ def main(args: Namespace) -> None:
     if args.data == "synthetic":
         say("The demo's images are synthetic: ten shapes that vary in pose, colour and background.")
     say("They arrive once, class by class, and the learner sees no label.")
-    options = vars(args) | {"out": out, "method": "ssocl-fast", "rehearsals": 4, "per_class": 1000}
+    options = vars(args) | {"out": out, "method": "ssocl-fast", "per_class": 1000}
     options |= {"max_batches": 500, "bank_size": 5000, "test_size": 2000, "eval_every": 20}
     given = {key: value for key, value in options.items() if value and key != "command"}
     result = run(parse(["run", *(f"{flag(key)}={value}" for key, value in given.items())]))

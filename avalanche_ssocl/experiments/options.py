@@ -62,7 +62,9 @@ _SCORING = {
     ),
 }
 _TRAINING = {
-    "backbone": Option(("resnet18", "fastnet"), "the untrained network (default: the method's)"),
+    "backbone": Option(
+        ("resnet18", "fastnet", "fastnet-small"), "the untrained network (default: the method's)"
+    ),
     "lr": Option(float, "the learning rate (default: the method's)", minimum=0),
     "class_order_seed": _count("shuffles the order of the classes", minimum=0),
     "checkpoint_every": _count("batches between checkpoints (default: one a minute)"),

@@ -51,11 +51,11 @@ class Quantiser:
             ]
         return torch.cat(codes).to(torch.uint8).view(len(maps), *maps.shape[2:], -1)
 
-    def decode(self, codes: Tensor) -> Tensor:
+    def decode(self, codes: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """Bytes back to maps, laid out channels-last."""
         books, size, _ = self.centroids.shape
         rows = codes.int() + torch.arange(0, books * size, size, device=codes.device).int()
-        table = self.centroids.to(codes.device).flatten(0, 1)
+        table = self.centroids.to(codes.device, dtype).flatten(0, 1)
         return F.embedding(rows, table).flatten(3).permute(0, 3, 1, 2)
 
     def state_dict(self) -> dict[str, Tensor]:

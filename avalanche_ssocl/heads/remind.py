@@ -139,13 +139,15 @@ class REMIND(OnlineHead):
             slots = slots[[*range(len(slots)), 0]]
         pairs, mix = len(slots) // 2, float(self.store.rng.beta(0.1, 0.1))
         stored = torch.from_numpy(self.store.rows[slots]).view(-1, *codes.shape).to(codes)
-        maps = self.quantiser.decode(torch.cat([codes[None], stored]))
+        maps = self.quantiser.decode(
+            torch.cat([codes[None], stored]), getattr(torch, self.precision)
+        )
         weights = torch.tensor([1.0] + [mix] * pairs + [1 - mix] * pairs)
         operators = crop_operators(len(maps), maps.shape[2:]) * weights[:, None, None]
         rows = torch.tensor([row, *self.store.classes[slots].tolist()])
         targets = (F.one_hot(rows, len(self.rows)) * weights[:, None]).to(codes.device)
         first, second = slice(pairs + 1), slice(pairs + 1, None)
-        operators, positions = operators.to(codes.device), maps.flatten(2).mT
+        operators, positions = operators.to(maps), maps.flatten(2).mT
         mixed = operators[first] @ positions[first]
         mixed[1:].baddbmm_(operators[second], positions[second])
         targets[1 : pairs + 1] += targets[second]

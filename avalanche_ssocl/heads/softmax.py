@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avalanche_ssocl.buffers import ClassBalancedStore
-from avalanche_ssocl.heads.base import OnlineHead, with_rows
+from avalanche_ssocl.heads.base import OnlineHead
 from avalanche_ssocl.runtime.checks import at_least
 
 
@@ -14,7 +14,7 @@ class OnlineSoftmax(OnlineHead):
     """A linear layer that takes one SGD step on each new sample and ``replay`` stored ones.
 
     A step is far too small for a GPU or for autograd, so it runs on the CPU with the gradient
-    written out. The bias is the last column of ``weight``.
+    written out. ``weight`` has a column for each class, and the bias as its last row.
     """
 
     saved = ("weight", "velocity", "store")
@@ -38,28 +38,29 @@ class OnlineSoftmax(OnlineHead):
         self.check(features, labels)
         samples = F.pad(features.detach().float(), (0, 1), value=1).cpu()
         if not self.rows:
-            self.weight = self.velocity = samples[:0]
+            self.weight = self.velocity = samples[:0].T
         block = torch.empty(self.replay + 1, samples.shape[1])
         x, places = block.numpy(), np.arange(self.replay + 1)
         for sample, label in zip(samples.numpy(), labels.tolist(), strict=True):
             row = self.row_of(label)
-            if row == len(self.weight):
-                self.weight = with_rows(self.weight, row + 1)
-                self.velocity = with_rows(self.velocity, row + 1)
+            if row == self.weight.shape[1]:
+                self.weight, self.velocity = (
+                    F.pad(t, (0, 1)) for t in (self.weight, self.velocity)
+                )
             slots = self.store.draw(self.replay)
             n = len(slots)
             if n:
                 self.store.rows.take(slots, axis=0, out=x[:n], mode="clip")
             x[n] = sample
             batch = block[: n + 1]
-            error = torch.mm(batch, self.weight.T).softmax(dim=1)
+            error = torch.mm(batch, self.weight).softmax(dim=1)
             error.numpy()[places[:n], self.store.classes[slots]] -= 1
             error.numpy()[n, row] -= 1
-            self.velocity.addmm_(error.T, batch, beta=self.momentum, alpha=1 / (n + 1))
+            self.velocity.addmm_(batch.T, error, beta=self.momentum, alpha=1 / (n + 1))
             self.velocity.add_(self.weight, alpha=self.weight_decay)
             self.weight.sub_(self.velocity, alpha=self.lr)
             self.store.add(sample, row)
 
     def row_scores(self, features: Tensor) -> Tensor:
         weight = self.weight.to(features.device)
-        return F.linear(features.float(), weight[:, :-1], weight[:, -1])
+        return torch.addmm(weight[-1], features.float(), weight[:-1])

@@ -1,5 +1,7 @@
 """The networks that can be named, saved and rebuilt."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -35,10 +37,14 @@ class ResNet18(ResNet):
 
 
 BACKBONES: dict[str, Any] = {"resnet18": ResNet18, "fastnet": FastNet}
+NAMED: dict[str, Callable[[int], nn.Module]] = {
+    "resnet18": ResNet18.for_size,
+    "fastnet": FastNet.for_size,
+    "fastnet-small": partial(FastNet.for_size, width=16),
+}
 
 
 def named_backbone(name: str, size: int, seed: int) -> nn.Module:
     """A new, untrained network for images of ``size`` pixels."""
     with seeded(seed, "model"):
-        backbone: nn.Module = BACKBONES[one_of("backbone", name, BACKBONES)].for_size(size)
-    return backbone
+        return NAMED[one_of("backbone", name, NAMED)](size)

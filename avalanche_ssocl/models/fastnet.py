@@ -63,7 +63,7 @@ class FastNet(nn.Sequential):
         stride: Average the input over squares of this side first.
     """
 
-    def __init__(self, width: int = 32, stride: int = 1) -> None:
+    def __init__(self, width: int = 48, stride: int = 1) -> None:
         super().__init__(
             nn.AvgPool2d(stride) if stride > 1 else nn.Identity(),
             WhiteningStem(),
@@ -79,6 +79,6 @@ class FastNet(nn.Sequential):
         self.options = {"width": width, "stride": stride}
 
     @classmethod
-    def for_size(cls, size: int) -> "FastNet":
+    def for_size(cls, size: int, width: int = 48) -> "FastNet":
         """The form that suits images of ``size`` pixels."""
-        return cls(stride=max(1, round(size / SMALL_IMAGE)))
+        return cls(width, stride=max(1, round(size / SMALL_IMAGE)))

@@ -28,6 +28,13 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             layer.training = True
 
 
+def _as_features(output: Any) -> Tensor:
+    if not isinstance(output, Tensor) or not 2 <= output.ndim <= 4:
+        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise ValueError(f"the model must return (batch, features), got {got}")
+    return pooled(output)
+
+
 class Features(nn.Module):
     """Makes ``model`` return ``(batch, features)``.
 
@@ -80,17 +87,15 @@ class Features(nn.Module):
         """Append the features of each forward pass to ``found``, until the handle is removed."""
 
         def keep(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-            features = inputs[0] if self.takes_input else output
-            if not isinstance(features, Tensor) or not 2 <= features.ndim <= 4:
-                got = tuple(features.shape) if isinstance(features, Tensor) else type(features)
-                raise ValueError(f"the model must return (batch, features), got {got}")
-            found.append(pooled(features))
+            found.append(_as_features(inputs[0] if self.takes_input else output))
 
         return self.model.get_submodule(self.layer or "").register_forward_hook(keep)
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``."""
         self.locate(x)
+        if not self.layer:
+            return _as_features(self.model(x))
         found: list[Tensor] = []
         with self.tap(found):
             self.model(x)

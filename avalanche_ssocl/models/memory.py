@@ -21,13 +21,16 @@ def _bytes_per_view(module: nn.Module, x: Tensor) -> tuple[Tensor, float]:
     return output.detach(), (for_four - for_two) / len(x)
 
 
-def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision: str) -> None:
+def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision: str) -> float:
     """Switch on activation checkpointing if it is needed, and refuse if even that is not enough.
 
     Args:
         encoder: The encoder to be trained.
         views: The number and the side of the views in one update, for each size.
         precision: The precision of that update.
+
+    Returns:
+        The bytes that an update would need without checkpointing.
     """
     device = encoder.mean.device
     free = free_memory(device) * _USABLE
@@ -45,10 +48,10 @@ def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision:
                 peak = max(peak, inputs + 1.5 * stored)
             checkpointed += count * (pixels + peak)
     if plain <= free:
-        return
+        return plain
     if chain and checkpointed <= free:
         encoder.use_checkpointing()
-        return
+        return plain
     need = min(plain, checkpointed) if chain else plain
     raise MemoryError(
         f"an update of {sum(count for count, _ in views)} views needs about {need / 1e9:.1f} GB"

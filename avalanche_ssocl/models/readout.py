@@ -46,6 +46,6 @@ class Readout(nn.Module):
             self.centre.copy_(centre)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        with autocast(maps.device, "float32"):
+        with autocast(self.centre.device, "float32"):
             x = self.pool(maps) - self.centre
             return x.addmm_(x @ self.axes.T * self.gains, self.axes)

@@ -1,6 +1,7 @@
 """What every objective shares."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from avalanche_ssocl.models.features import evaluating
 from avalanche_ssocl.models.memory import fit_in_memory
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.heap import huge_page_heap
 from avalanche_ssocl.views import Views
 
 
@@ -49,6 +51,7 @@ class Objective(nn.Module):
     def __init__(self, encoder: Encoder, views: Views, head: nn.Module) -> None:
         super().__init__()
         self.encoder, self.views, self.head = encoder, views, head
+        self._heap_bytes = 0
 
     def new_stream_batch(self, n_stream: int) -> None:
         """A stream batch has come, and the next draws start with ``n_stream`` of its images."""
@@ -88,6 +91,10 @@ class Objective(nn.Module):
             z = self.project(self.head, self.encode(self.render(images), len(images)))
         return unit(unit(z).mean(dim=0))
 
+    def updating(self) -> AbstractContextManager[None]:
+        """The context for a forward and backward pass."""
+        return huge_page_heap(self._heap_bytes)
+
     def prepare(self, batch: int, device: torch.device, precision: str) -> nn.Module:
         """Move to ``device``, make ``batch`` images fit in memory, and return what to call."""
         self.to(device)
@@ -95,7 +102,9 @@ class Objective(nn.Module):
         if sum(count for count, _ in shapes) < self.min_views:
             raise ValueError(f"{type(self).__name__} needs at least {self.min_views} views")
         shapes = [(count * -(-batch // ranks), side) for count, side in shapes]
-        fit_in_memory(self.encoder, shapes, precision)
+        needed = fit_in_memory(self.encoder, shapes, precision)
+        if device.type == "cpu" and not self.encoder.checkpointing:
+            self._heap_bytes = int(needed)
         if ranks == 1:
             return self
         if device.type == "cuda":

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from avalanche_ssocl.models import Encoder, ResNet18, save_encoder
+from avalanche_ssocl.models import Encoder, FastNet, ResNet18, save_encoder
 from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.models.encoder import HALF, IMAGENET
 from avalanche_ssocl.pretraining.methods import METHODS, Job
@@ -41,7 +41,7 @@ def _new_encoder(method: str, model: nn.Module | str, size: int, seed: int) -> E
         with seeded(seed, "model"):
             model = ResNet18.for_size(size, zero_init_residual=True)
     backbone = named_backbone(model, size, seed) if isinstance(model, str) else model
-    statistics = HALF if method == "mcc" or model == "fastnet" else IMAGENET
+    statistics = HALF if method == "mcc" or isinstance(backbone, FastNet) else IMAGENET
     return Encoder(backbone, size, statistics, crop=0.875 if size == 224 else 1.0)
 
 
@@ -76,7 +76,7 @@ def pretrain(
         classes: Use only the first this many classes of a seeded order.
         epochs: With ``batch_size`` and ``lr``, by default the method's. Zero saves the untrained
             network.
-        model: ``resnet18``, ``fastnet``, or any module.
+        model: ``resnet18``, ``fastnet``, ``fastnet-small``, or any module.
         class_order_seed: Seeds that order. By default ``seed``.
         checkpoint_every: Steps between checkpoints. By default, one a minute.
     """

@@ -67,7 +67,7 @@ class Trainer:
                 order = torch.randperm(len(self.images))[done * size : per_epoch * size]
             for batch in self.images[order].batches(size):
                 if len(batch.y):
-                    with seeded(self.seed, "step", self.step):
+                    with seeded(self.seed, "step", self.step), self.objective.updating():
                         self._update(batch.x, batch.y)
                 self.step += 1
                 if self.step % per_epoch == 0:

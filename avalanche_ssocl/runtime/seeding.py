@@ -29,15 +29,19 @@ def seeded(*key: int | str) -> Iterator[None]:
     True
     """
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    torch_states = [generator.get_state() for generator in generators]
     try:
-        with torch.random.fork_rng(devices):
-            random.seed("/".join(map(str, key)))
-            np.random.seed(random.getrandbits(32))
-            torch.default_generator.manual_seed(random.getrandbits(63))
-            if devices:
-                torch.cuda.manual_seed(random.getrandbits(63))
-            yield
+        random.seed("/".join(map(str, key)))
+        np.random.seed(random.getrandbits(32))
+        torch_seed = random.getrandbits(63)
+        for generator in generators:
+            generator.manual_seed(torch_seed)
+        yield
     finally:
+        for generator, state in zip(generators, torch_states, strict=True):
+            generator.set_state(state)
         random.setstate(python_state)
         np.random.set_state(numpy_state)

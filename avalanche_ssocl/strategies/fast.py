@@ -32,8 +32,8 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     default_mode = "stream+replay"
     default_lr = 0.012
     pretrained_lr = 0.0005
-    fresh_share = 0.3
-    """The part of each update that comes from the new batch."""
+    update_shares = (0.14, 0.42)
+    """An update's new and replayed images, as shares of the stream batch."""
     average_decay = 0.99
 
     _average: Encoder
@@ -56,8 +56,10 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     def make_rehearsal(
         self, buffer: Any, rehearsals: int, mem_size: int, mode: str, batch_size: int
     ) -> RehearsalPlugin:
-        fresh = max(1, round(self.fresh_share * batch_size))
-        replayed = batch_size if mode == "buffer-only" else max(1, batch_size - fresh)
+        # Small stream batches still get enough replayed images to contrast with.
+        fresh = max(1, round(self.update_shares[0] * batch_size))
+        replayed = round(self.update_shares[1] * max(batch_size, 50))
+        replayed = batch_size if mode == "buffer-only" else replayed
         return RehearsalPlugin(buffer, rehearsals, mem_size, replayed, mode, fresh)
 
     def build(self, size: int) -> Objective:

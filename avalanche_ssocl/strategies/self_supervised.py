@@ -249,7 +249,8 @@ class SelfSupervisedStrategy(StreamStrategy):
                 objective.new_stream_batch(self.rehearsal.n_stream)
             no_labels = torch.full((len(drawn),), UNLABELLED)
             self.mbatch = [drawn, no_labels, torch.zeros_like(no_labels)]
-            self._update(objective)
+            with objective.updating():
+                self._update(objective)
 
     def _update(self, objective: Objective) -> None:
         assert self._runner is not None
