@@ -1,6 +1,5 @@
 """Eviction, k-NN and the training loop, each against its peer."""
 
-import argparse
 import threading
 import time
 
@@ -9,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from avalanche.training import Naive
 from lightly.utils.benchmarking import knn_predict
-from timing import describe_machine, seconds
+from timing import run_parts, seconds
 from torch import nn
 
 from avalanche_ssocl import SSOCLStrategy, online_benchmark
@@ -113,10 +112,4 @@ def loop():
 
 
 if __name__ == "__main__":
-    parts = {"eviction": eviction, "knn": knn, "loop": loop}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    describe_machine()
-    for name in [only] if only else parts:
-        parts[name]()
+    run_parts(__doc__, eviction, knn, loop)

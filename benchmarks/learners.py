@@ -1,6 +1,5 @@
 """SLDA, online softmax and REMIND through ``strategy.train``, each against its peer."""
 
-import argparse
 import contextlib
 import random
 
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.utils import AvalancheDataset
 from avalanche.training import StreamingLDA
-from timing import describe_machine, seconds
+from timing import run_parts, seconds
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -111,10 +110,4 @@ def remind():
 
 
 if __name__ == "__main__":
-    parts = {"slda": slda, "softmax": softmax, "remind": remind}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    describe_machine()
-    for name in [only] if only else parts:
-        parts[name]()
+    run_parts(__doc__, slda, softmax, remind)

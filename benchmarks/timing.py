@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import argparse
 import time
 
 import torch
@@ -26,3 +27,14 @@ def describe_machine(device="cpu"):
         f"{processor_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__},"
         f" automatic precision {resolve_precision('auto', device)}"
     )
+
+
+def run_parts(about, *parts):
+    """Run every part, or the one that ``--only`` names."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
+    only = parser.parse_args().only
+    describe_machine()
+    for part in parts:
+        if only in (None, part.__name__):
+            part()

@@ -51,6 +51,13 @@ def test_the_same_command_is_recalled_and_another_is_refused(trained, folder, ca
     assert "seed was 0, now 1" in refusal(capsys, "run", data=folder, out=out, seed=1, **QUICK)
 
 
+@pytest.mark.parametrize("name", ["metrics.csv", "config.json", "encoder.safetensors"])
+def test_other_peoples_files_are_not_overwritten(name, folder, tmp_path, capsys):
+    (tmp_path / name).write_text("[1]")
+    assert "use a new folder" in refusal(capsys, "run", data=folder, out=tmp_path, **QUICK)
+    assert (tmp_path / name).read_text() == "[1]"
+
+
 def test_changed_files_are_a_different_run(folder, tmp_path, capsys):
     data = shutil.copytree(folder, tmp_path / "data")
     (data / "train/disc/bad.png").write_text("no")
@@ -67,6 +74,7 @@ def test_changed_files_are_a_different_run(folder, tmp_path, capsys):
     ("change", "message"),
     [
         ({"data": "no/such/folder"}, "no/such/folder"),
+        ({"data": ""}, "--data is empty"),
         ({"method": "sscl"}, "invalid choice"),
         ({"views": 1}, "--views must be at least 2"),
         ({"rehearsal": 2}, "--rehearsal"),

@@ -4,6 +4,7 @@ import pickle
 from argparse import Namespace
 
 import pytest
+import timm
 import torch
 import torchvision
 from avalanche.models import SimpleCNN, SimpleMLP, SlimResNet18
@@ -49,8 +50,9 @@ def test_feature_layer_names_a_layer():
         Encoder(SimpleMLP(), 16)
 
 
-def test_checkpointing_changes_neither_gradients_nor_statistics():
-    plain, views = Encoder(ResNet18(small_stem=False), 32), torch.rand(4, 3, 32, 32)
+@pytest.mark.parametrize("zero_init", [False, True])
+def test_checkpointing_changes_neither_gradients_nor_statistics(zero_init):
+    plain, views = Encoder(ResNet18(False, zero_init), 32), torch.rand(4, 3, 32, 32)
     lean = copy.deepcopy(plain)
     lean.use_checkpointing()
     for encoder in (plain, lean):
@@ -141,6 +143,15 @@ def test_weights_that_do_not_match_are_an_error(resnet, change, tmp_path):
     torch.save(weights, tmp_path / "w.pth")
     with pytest.raises(ValueError, match=r"do not match.*layer3\.1"):
         load_encoder(tmp_path / "w.pth")
+
+
+def test_a_timm_encoder_brings_its_preprocessing_and_saves(tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **k: create(name, **k))
+    encoder = load_encoder("timm/resnet18.a1_in1k")
+    assert (encoder.size, encoder.crop, encoder.dim, len(encoder.chain())) == (224, 0.95, 512, 9)
+    save_encoder(encoder, tmp_path)
+    assert load_encoder(tmp_path)(x := images()).equal(encoder(x))
 
 
 class Touch:

@@ -13,11 +13,20 @@ from avalanche.logging import InteractiveLogger
 from avalanche.models import SimpleCNN, SimpleMLP
 from avalanche.training import StreamingLDA
 from avalanche.training.plugins import EvaluationPlugin, LRSchedulerPlugin
-from helpers import LABEL_FREE, LABELLED, TOP1, differences, experiences, tiny, tiny_net
+from helpers import (
+    LABEL_FREE,
+    LABELLED,
+    TOP1,
+    differences,
+    experiences,
+    tiny,
+    tiny_net,
+    write_image,
+)
 from lightly.transforms import SwaVTransform
 from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, TensorDataset
 from torchvision import transforms
 
 import avalanche_ssocl
@@ -25,6 +34,7 @@ from avalanche_ssocl import SSOCLStrategy, objectives, online_benchmark
 from avalanche_ssocl.buffers import BUFFERS, CosineBuffer
 from avalanche_ssocl.evaluation import make_evaluator
 from avalanche_ssocl.losses import MCCLoss
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.optim import LARS
 from avalanche_ssocl.plugins import PeriodicEvaluation
 from avalanche_ssocl.streams import synthetic_data
@@ -334,6 +344,34 @@ def test_scale_keeps_stream_views_and_renews_its_teacher():
     assert len(seen) == 4 and seen[0][:10].equal(seen[2][:10]) and not seen[0].equal(seen[2])
     assert not differences(start, objective.teacher.state_dict())
     assert objective.forgetting_weight == weight > 0
+
+
+def test_a_pair_of_datasets_reaches_plain_models_as_it_is(shapes):
+    train = Pictures(shapes.train, NORMALISE)
+    stream = online_benchmark((train, None), "temporal").train_stream
+    assert stream[0].dataset[3][0].equal(train[3][0])
+    strategy = tiny("SLDAStrategy", model=nn.Flatten())
+    strategy.train(stream)
+    expected = torch.stack([train[index][0] for index in range(12)]).mean(0).flatten()
+    torch.testing.assert_close(strategy.head.means[0].float(), expected)
+
+    y = torch.arange(60) % 3
+    vectors = TensorDataset(torch.randn(60, 5) + 9 * torch.eye(3, 5)[y], y)
+    benchmark, strategy = (
+        online_benchmark((vectors, vectors)),
+        tiny("SLDAStrategy", model=nn.Identity()),
+    )
+    strategy.train(benchmark.train_stream)
+    assert strategy.eval(benchmark.test_stream)[TOP1] == 1
+
+
+def test_an_encoder_gets_a_folder_at_its_own_size(tmp_path):
+    images = noise(3, 96)
+    for index, image in enumerate(images):
+        write_image(tmp_path / f"{index}.png", image)
+    strategy = tiny(model=Encoder(tiny_net(), 96))
+    strategy.train(online_benchmark(tmp_path).train_stream)
+    assert strategy.rehearsal.store.images.equal(images)
 
 
 def test_slda_predicts_as_streaming_lda():

@@ -64,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """Read and check a command line."""
     args = _parser().parse_args(arguments)
+    if empty := [name for name, value in vars(args).items() if value == ""]:
+        raise ValueError(f"{flag(empty[0])} is empty")
     for name, option in OPTIONS.get(args.command, {}).items():
         value = getattr(args, name)
         if option.minimum is not None and value is not None and not value >= option.minimum:

@@ -35,7 +35,7 @@ class Cell:
     @property
     def name(self) -> str:
         """Its folder, which depends on nothing else in the grid."""
-        options = {k: v for k, v in sorted(self.options.items()) if k not in INCIDENTAL}
+        options = {k: str(v) for k, v in sorted(self.options.items()) if k not in INCIDENTAL}
         key = repr((self.command, options, self.parent and self.parent.name))
         words = [options.get("method", options.get("probe")), Path(str(options.get("data"))).name]
         words += [options.get("order"), f"seed{options.get('seed', 0)}"]

@@ -102,15 +102,17 @@ class Encoder(nn.Module):
 
     def chain(self) -> list[nn.Module]:
         """The stages that lead to the features, or none if the backbone is not such a chain."""
-        chain = stages(self.backbone)
+        chain, depth = stages(self.backbone), 0
         with evaluating(self):
             x = self.normalise(self.test_pattern(self.size))
             expected = self.features(x)
+            # The last match counts, since a block that starts at zero repeats the one before.
             for length, stage in enumerate(chain, start=1):
                 x = stage(x)
-                if x.shape[:2] == expected.shape and pooled(x).allclose(expected, atol=1e-4):
-                    return chain[:length]
-        return []
+                same = x.shape[:2] == expected.shape and pooled(x).allclose(expected, atol=1e-4)
+                if same and not (depth and isinstance(stage, nn.AdaptiveAvgPool2d | nn.Flatten)):
+                    depth = length
+        return chain[:depth]
 
     def normalise(self, views: Tensor) -> Tensor:
         """Values in [0, 1] as the backbone takes them."""

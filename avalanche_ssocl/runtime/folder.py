@@ -19,6 +19,14 @@ from avalanche_ssocl.runtime.formats import DamagedFileError, read_json
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 60
+_OUR_FILES = (
+    "config.json",
+    "result.json",
+    "metrics.csv",
+    "checkpoint*",
+    "encoder.*",
+    "neighbours.png",
+)
 
 
 class RunFolder:
@@ -60,6 +68,8 @@ class RunFolder:
             raise first
 
     def _claim(self) -> None:
+        if self.path.is_file():
+            raise ValueError(f"{self.path} is a file, not a folder")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._exit.enter_context(FileLock(self.path / ".lock", timeout=0))
@@ -68,7 +78,8 @@ class RunFolder:
         record = self.path / "config.json"
         used = self.checkpoints() or (self.path / "result.json").exists()
         stored = read_json(record) if record.exists() else {}
-        if (used or record.exists()) and "command" not in stored:
+        in_the_way = any(any(self.path.glob(pattern)) for pattern in _OUR_FILES)
+        if in_the_way and not (isinstance(stored, dict) and "command" in stored):
             raise ValueError(f"{self.path} holds files that no run of ours wrote: use a new folder")
         if used:
             changes = [

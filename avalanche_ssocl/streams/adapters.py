@@ -1,5 +1,6 @@
 """Between image sets and the datasets and experiences of PyTorch and Avalanche."""
 
+import copy
 import operator
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -63,6 +64,19 @@ class DatasetSource(Source):
         super().__init__(torch.full((len(dataset),), UNLABELLED))
         self.dataset = dataset.eval() if isinstance(dataset, AvalancheDataset) else dataset
         self.raw, self.size, self.crop = raw, size, crop
+        self.transformed = False
+
+    def serving(self, raw: bool, size: int | None, crop: float) -> Source:
+        """A model with no preprocessing of its own gets a ``transformed`` dataset's items whole."""
+        if raw or not self.transformed:
+            return self
+        untouched = copy.copy(self)
+        untouched.raw = False
+        return untouched
+
+    def first(self) -> Any:
+        """The first ``x``, as the dataset gives it."""
+        return self._items([0])[0][0]
 
     def _items(self, rows: Iterable[int]) -> list[Sequence[Any]]:
         items = (self.dataset[row] for row in rows)
@@ -108,7 +122,8 @@ def image_sets(
 ) -> list[ImageSet]:
     """An image set, dataset, experience or stream of experiences, as image sets."""
     if isinstance(images := getattr(data, "image_set", data), ImageSet):
-        return [images]
+        source = images.source.serving(raw, size, crop)
+        return [images if source is images.source else ImageSet(source, images.rows)]
     if isinstance(data, CLExperience):
         return image_sets(data.dataset, raw, size, crop)
     if hasattr(data, "exps_iter") or (
@@ -146,7 +161,8 @@ class _Items(Dataset[tuple[Tensor, int]]):
 
 
 def avalanche_dataset(images: ImageSet) -> AvalancheDataset:
-    """``images`` as ``(x, y, task)`` items with x in [0, 1], for Avalanche's own strategies."""
+    """``images`` as ``(x, y, task)`` items for Avalanche's own strategies; uint8 becomes [0, 1]."""
+    (images,) = image_sets(images, raw=False)
     if images.source.threaded:  # A dataset cannot skip an item, so look first.
         readable = [images.source.read(rows).rows for rows in images.rows.split(256)]
         images = ImageSet(images.source, torch.cat(readable))

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.streams.adapters import DatasetSource
 from avalanche_ssocl.streams.cifar import load_cifar10, load_cifar100
@@ -15,6 +17,7 @@ from avalanche_ssocl.streams.imagenet import load_imagenet, load_imagenet100
 from avalanche_ssocl.streams.images import ImageSet
 from avalanche_ssocl.streams.places import load_places365
 from avalanche_ssocl.streams.synthetic import synthetic_data
+from avalanche_ssocl.views.pixels import image_tensor
 
 DATASETS: dict[str, Callable[[Path, int | None, float], ImageData]] = {
     "cifar10": load_cifar10,
@@ -31,9 +34,12 @@ DATASETS: dict[str, Callable[[Path, int | None, float], ImageData]] = {
 def _from_datasets(train: Any, test: Any, size: int | None, crop: float) -> ImageData:
     if not len(train):
         raise ValueError("the training set is empty")
-    sources = [DatasetSource(train, size=size, crop=crop)]
-    size = ImageSet(sources[0])[:1].read().x.shape[-1]
-    sources += [] if test is None else [DatasetSource(test, size=size, crop=crop)]
+    sources = [DatasetSource(part, crop=crop) for part in (train, test) if part is not None]
+    first = sources[0].first()
+    is_image = getattr(first, "ndim", 2) > 1
+    for source in sources:
+        source.size = size or (min(image_tensor(first).shape[1:]) if is_image else None)
+        source.transformed = size is None and (isinstance(first, Tensor) or not is_image)
     labels = [source.find_labels() for source in sources]
     if labels[0].min() < 0:
         if labels[0].max() >= 0:

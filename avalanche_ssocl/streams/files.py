@@ -1,5 +1,6 @@
 """Image files: finding, ordering and decoding them."""
 
+import copy
 import logging
 import os
 import re
@@ -94,7 +95,16 @@ class FileSource(Source):
         rows = torch.linspace(0, len(paths) - 1, min(_SAMPLE, len(paths))).long().tolist()
         sides = [min(image.shape[1:]) for row in rows if (image := self._decode(row)) is not None]
         self._require_mostly_readable(len(rows))
+        self._chosen = size is not None
         self.size = size or min(SMALL_IMAGE, statistics.median_high(sides))
+
+    def serving(self, raw: bool, size: int | None, crop: float) -> Source:
+        """An encoder gets the files at its own size, not enlarged from the default one."""
+        if self._chosen or size is None or size == self.size:
+            return self
+        resized = copy.copy(self)
+        resized.size, resized.crop = size, crop
+        return resized
 
     def _decode(self, row: int) -> Tensor | None:
         path = self.paths[row]

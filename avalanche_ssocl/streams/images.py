@@ -53,6 +53,10 @@ class Source(ABC):
     def read(self, rows: Tensor) -> Batch:
         """Load some images."""
 
+    def serving(self, raw: bool, size: int | None, crop: float) -> "Source":
+        """These images for a reader with those needs, where the source leaves it the choice."""
+        return self
+
     def batch(self, images: Tensor, rows: Tensor) -> Batch:
         """Put the labels beside ``images``."""
         return Batch(images, self.labels[rows], torch.zeros_like(rows), rows)

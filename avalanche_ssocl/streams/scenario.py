@@ -33,7 +33,7 @@ class ImageExperience(DatasetExperience):
 
     @property
     def dataset(self) -> AvalancheDataset:
-        """``(x, y, task)`` items with x in [0, 1], built when first asked for."""
+        """``(x, y, task)`` items, built when first asked for."""
         if not self._made:
             self._made.append(avalanche_dataset(self.image_set))
         return self._made[0]
