@@ -99,4 +99,11 @@ def neighbour_sheets(groups: list[Group]) -> Titled:
         yield f"Neighbours, {best.label}", figure
 
 
-FIGURES = (learning_curves, gradient_histograms, buffer_mixes, neighbour_sheets)
+def stream_figures(groups: list[Group], everything: list[Group]) -> Titled:
+    """All figures of one stream. SimSiam on the same data, shuffled, joins the histogram."""
+    reference = f"{groups[0].protocol['data']} iid"
+    extra = [g for g in everything if (g.method, g.stream) == ("simsiam", reference)]
+    yield from learning_curves(groups)
+    yield from gradient_histograms(groups + (extra if groups[0].stream != reference else []))
+    yield from buffer_mixes(groups)
+    yield from neighbour_sheets(groups)

@@ -23,6 +23,8 @@ class Group:
     runs: list[dict[str, Any]]
     settings: str = ""
     """What sets it apart from the other groups on its data."""
+    shared: str = ""
+    """The other options that it has changed from their defaults."""
 
     @property
     def method(self) -> str:
@@ -53,7 +55,7 @@ def protocol(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _describe(groups: list[Group]) -> None:
-    """Show the options that are not defaults, unless every group on the data shares them."""
+    """Sort the options that are not defaults into those that vary on the data, and the rest."""
 
     def shown(group: Group, keys: Iterable[str]) -> str:
         options = OPTIONS[group.protocol["command"]]
@@ -70,6 +72,8 @@ def _describe(groups: list[Group]) -> None:
     plain = [key for key in varying if key not in (*_UNLABELLED, *_FINE_PRINT)]
     for group in groups:
         group.settings = shown(group, plain)
+        options = (key for key in OPTIONS[group.protocol["command"]] if key not in _UNLABELLED)
+        group.shared = shown(group, (key for key in options if key not in varying))
     labels = [(group.stream, group.label) for group in groups]
     for group, label in zip(groups, labels, strict=True):
         if labels.count(label) > 1:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from avalanche_ssocl.evaluation.csv_logger import as_text
 from avalanche_ssocl.experiments.cli import say
-from avalanche_ssocl.experiments.figures import FIGURES
+from avalanche_ssocl.experiments.figures import stream_figures
 from avalanche_ssocl.experiments.protocols import Group, find_groups
 
 MEASURES = {
@@ -33,10 +33,10 @@ _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>ssocl report</title>
 <style>
-body {{ font: 15px system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }}
+body {{ font: 15px system-ui, sans-serif; max-width: 90em; margin: 2em auto; padding: 0 1em }}
 table {{ border-collapse: collapse }} img {{ width: 36em; max-width: 100%; vertical-align: top }}
 th, td {{ padding: .3em .7em; border-bottom: 1px solid #ccc; text-align: left }}
-td:nth-child(n+4) {{ white-space: nowrap }}
+td:not(:nth-child(3)) {{ white-space: nowrap }}
 </style>
 <h1>ssocl report</h1>
 <p>Accuracies are percentages, as mean ± standard deviation over seeds. Runs share a row only if
@@ -51,6 +51,7 @@ def summarise(groups: list[Group]) -> pd.DataFrame:
     rows = []
     for group in groups:
         row = {"stream": group.stream, "method": group.method, "settings": group.settings}
+        row["shared_settings"] = group.shared
         values = pd.DataFrame(group.runs).reindex(columns=list(MEASURES)).astype(float)
         statistics = {
             f"{name}_{kind}": values[name].agg(kind)
@@ -98,7 +99,9 @@ def main(args: Namespace) -> None:
         for stream, members in itertools.groupby(groups, lambda group: group.stream):
             together = list(members)
             body.append(f"<h2>{html.escape(stream)}</h2>")
-            for title, figure in (titled for draw in FIGURES for titled in draw(together)):
+            if shared := "; ".join(dict.fromkeys(g.shared for g in together if g.shared)):
+                body.append(f"<p>Also: {html.escape(shared)}</p>")
+            for title, figure in stream_figures(together, groups):
                 figure.suptitle(textwrap.fill(f"{title}: {stream}", 75), fontsize=10)
                 name = f"{next(numbers):03}-" + re.sub(r"[^a-z0-9]+", "-", title.lower())[:60]
                 for kind in ("pdf", "png"):

@@ -14,10 +14,10 @@ _MOST_IN_LEGEND = 20
 
 
 def stack_classes(axes: Axes, x: Any, shares: np.ndarray, names: Sequence[str]) -> None:
-    """Draw ``(classes, time)`` shares as stacked bands."""
+    """Draw ``(classes, time)`` shares as stacked bands, each up to its ``x``."""
     palette = matplotlib.colormaps["tab20" if len(names) > 10 else "tab10"]
     colours = [palette(index % palette.N) for index in range(len(names))]
-    bands = axes.stackplot(x, shares, colors=colours, linewidth=0, step="post")
+    bands = axes.stackplot(x, shares, colors=colours, linewidth=0, step="pre")
     axes.set(ylim=(0, 1), ylabel="Share")
     axes.margins(x=0)
     if len(names) <= _MOST_IN_LEGEND:
@@ -39,6 +39,6 @@ def plot_class_mix(stream: Any, windows: int = 200) -> Figure:
     figure = Figure(figsize=(8, 3.5), layout="constrained")
     axes = figure.subplots()
     edges = np.cumsum([0, *map(len, parts)])
-    stack_classes(axes, edges, np.transpose([*shares, shares[-1]]), names)
+    stack_classes(axes, edges, np.transpose([shares[0], *shares]), names)
     axes.set_xlabel("Images seen")
     return figure
