@@ -92,7 +92,7 @@ def loop():
         images = ImageSet(ArraySource(pixels, torch.randint(10, (len(pixels),))))
         data = ImageData("noise", images, None, list("0123456789"))
         stream = online_benchmark(data, "iid", batch).train_stream
-        for kind in (SSOCLStrategy, Naive):
+        for kind, bank in ((SSOCLStrategy, None), (SSOCLStrategy, images), (Naive, None)):
             model = nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
             options = {"objective": NaivesWork, "rehearsals": 1, "buffer": "reservoir"}
             strategy = kind(
@@ -100,14 +100,14 @@ def loop():
                 optimizer=torch.optim.SGD(model.parameters(), 0.01),
                 train_mb_size=batch,
                 evaluator=make_evaluator(),
-                **({} if kind is Naive else options | {"feature_layer": ""}),
+                **({} if kind is Naive else options | {"feature_layer": "", "knn_bank": bank}),
             )
-            part = stream if kind is SSOCLStrategy else stream[:2000]
+            part = stream if kind is SSOCLStrategy and not bank else stream[:2000]
             times = torch.tensor([seconds(lambda e=e, s=strategy: s.train(e)) for e in part]) * 1000
             first, last = (tenth.median() for tenth in times.chunk(10)[::9])
             print(
-                f"{kind.__name__}, {len(part):,} experiences of {batch}: {first:.2f} ms each in the"
-                f" first tenth, {last:.2f} ms in the last"
+                f"{kind.__name__}{' with knn_bank' if bank else ''}, {len(part):,} experiences of"
+                f" {batch}: {first:.2f} ms each in the first tenth, {last:.2f} ms in the last"
             )
 
 

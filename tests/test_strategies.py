@@ -331,6 +331,19 @@ def test_a_non_finite_update_reaches_nothing_and_repeats_stop_the_run():
     )
 
 
+def test_the_fast_recipe_adapts_a_pretrained_encoder_gently():
+    encoder = Encoder(tiny_net(), 16)
+    encoder.pretrained, before = True, copy.deepcopy(encoder.backbone.state_dict())
+    strategy = tiny("FastSSOCLStrategy", model=encoder)
+    for _ in range(2):
+        strategy.train(experiences(noise(30)))
+    after = strategy.encoder.backbone.state_dict()
+    assert after["0.1.running_var"].equal(before["0.1.running_var"])
+    assert (
+        0 < (after["0.0.weight"] - before["0.0.weight"]).norm() < 0.01 * before["0.0.weight"].norm()
+    )
+
+
 def test_scale_keeps_stream_views_and_renews_its_teacher():
     strategy = tiny("SCALEStrategy")
     strategy.train(experiences(noise(10)))

@@ -31,7 +31,9 @@ def crop_operators(count: int, shape: torch.Size) -> Tensor:
     rows, columns = (
         geometry.resize_matrices(corner[:, i], extent[:, i], shape[i], shape[i]) for i in (0, 1)
     )
-    return (rows[:, :, None, :, None] * columns[:, None, :, None, :]).flatten(3).flatten(1, 2)
+    # The Kronecker product, arranged so that the innermost axis is long.
+    rows, columns = rows.repeat_interleave(shape[1], dim=2), columns.repeat(1, 1, shape[0])
+    return (rows[:, :, None] * columns[:, None]).flatten(1, 2)
 
 
 class REMIND(OnlineHead):
@@ -143,7 +145,7 @@ class REMIND(OnlineHead):
             torch.cat([codes[None], stored]), getattr(torch, self.precision)
         )
         weights = torch.tensor([1.0] + [mix] * pairs + [1 - mix] * pairs)
-        operators = crop_operators(len(maps), maps.shape[2:]) * weights[:, None, None]
+        operators = crop_operators(len(maps), maps.shape[2:]).mul_(weights[:, None, None])
         rows = torch.tensor([row, *self.store.classes[slots].tolist()])
         targets = (F.one_hot(rows, len(self.rows)) * weights[:, None]).to(codes.device)
         first, second = slice(pairs + 1), slice(pairs + 1, None)

@@ -75,9 +75,10 @@ class RehearsalPlugin(SupervisedPlugin):
             self.n_stream = min(self.fresh or count, count)
         arrivals = torch.randperm(count) if 0 < self.n_stream < count else torch.arange(count)
         for turn in range(self.rehearsals):
-            new = arrivals[torch.arange(turn * self.n_stream, (turn + 1) * self.n_stream) % count]
-            replayed = torch.randperm(older)[: self.batch_size or batch_size]
-            self._drawn = torch.cat([older + new, replayed])
+            self._drawn = torch.randperm(older)[: self.batch_size or batch_size]
+            if self.n_stream:
+                turns = torch.arange(turn * self.n_stream, (turn + 1) * self.n_stream) % count
+                self._drawn = torch.cat([older + arrivals[turns], self._drawn])
             yield store[self._drawn]
         store.evict(embed)
 

@@ -31,7 +31,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     default_buffer = "reservoir"
     default_mode = "stream+replay"
     default_lr = 0.012
-    pretrained_lr = 0.0005
+    pretrained_lr = 0.00005
     update_shares = (0.14, 0.42)
     """An update's new and replayed images, as shares of the stream batch."""
     average_decay = 0.99
@@ -71,6 +71,14 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
                 self._average.add_readout()
             if isinstance(readout, Readout):
                 self._average.add_readout().load_state_dict(readout.state_dict())
+        return objective
+
+    def prepare(self, size: int) -> Objective:
+        objective = super().prepare(size)
+        if objective.encoder.pretrained:  # The statistics of small views would ruin it.
+            for layer in objective.encoder.modules():
+                if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+                    layer.eval()
         return objective
 
     def optimizer_step(self) -> None:
