@@ -63,9 +63,9 @@ def plain_softmax(x, y, classes):
 
 def softmax():
     for classes in (10, 100, 1000):
-        x, y = features(10_000, classes)
-        theirs = seconds(lambda x=x, y=y, n=classes: plain_softmax(x, y, n)) / len(y)
-        ours = per_sample(OnlineSoftmaxStrategy(model=nn.Identity(), evaluator=None), x, y)
+        x, y = features(4000, classes)
+        theirs = seconds(lambda x=x, y=y, n=classes: plain_softmax(x, y, n), 3) / len(y)
+        ours = per_sample(OnlineSoftmaxStrategy(model=nn.Identity(), evaluator=None), x, y, 3)
         print(
             f"softmax, {classes} classes: {1e6 * ours:.0f} us each, {theirs / ours:.2f}x autograd"
         )
@@ -74,7 +74,7 @@ def softmax():
 def remind():
     encoder = Encoder(ResNet18(small_stem=False), 224)
     strategy = REMINDStrategy(model=encoder, evaluator=None)
-    head, count = strategy.head, 30
+    head, count = strategy.head, 16
 
     def images(count):
         return torch.randint(256, (count, 3, 224, 224), dtype=torch.uint8), torch.arange(count)
@@ -91,7 +91,8 @@ def remind():
 
     def compare():
         x, y = images(count)
-        step, reference = per_sample(strategy, x, y, 3), seconds(bare, 3) / count
+        turns = [(per_sample(strategy, x, y), seconds(bare) / count) for _ in range(5)]
+        step, reference = map(min, zip(*turns, strict=True))
         frozen = seconds(lambda: strategy.features(x)) / count
         print(
             f"REMIND with {len(head.store):,} stored: {1000 * step:.0f} ms each,"
