@@ -13,6 +13,7 @@ from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.grid import read_grid
 
 ROOT = Path(__file__).parents[1]
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def run_commands(script):
     assert [main(command[1:]) for command in commands] == [0] * len(commands)
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, monkeypatch):
     monkeypatch.setenv("DATA", "data")
     namespace = {}
