@@ -43,6 +43,7 @@ class FrozenStrategy(StreamStrategy):
         feature_layer: str | None = None,
         cache: FeatureCache | bool = True,
         precision: str = "auto",
+        seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         if distributed.world_size() > 1:
@@ -56,7 +57,10 @@ class FrozenStrategy(StreamStrategy):
         if precision == "auto" and not (self.own_model or isinstance(model, Encoder)):
             precision = "float32"
         super().__init__(
-            model=nn.Identity() if model is None else model, precision=precision, **kwargs
+            model=nn.Identity() if model is None else model,
+            precision=precision,
+            seed=seed,
+            **kwargs,
         )
         self.feature_layer = feature_layer
         self.cache = shared_cache() if cache is True else cache or None

@@ -88,6 +88,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         knn_bank: Any = None,
         feature_layer: str | None = None,
         image_size: int | None = None,
+        precision: str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -125,6 +126,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             device=device,
             plugins=[self.rehearsal, *(plugins or ())],
             evaluator=evaluator,
+            precision=precision,
             seed=seed,
             **kwargs,
         )

@@ -142,9 +142,10 @@ def online_benchmark(
         class_order_seed: Shuffles the classes or groups, which otherwise come in label order.
         classes: Stream only these classes, one at a time in this order.
 
-    >>> benchmark = online_benchmark("synthetic", per_class=25, batch_size=100)
-    >>> [len(experience.dataset) for experience in benchmark.train_stream]
-    [100, 100, 50]
+    Examples:
+        >>> benchmark = online_benchmark("synthetic", per_class=25, batch_size=100)
+        >>> [len(experience.dataset) for experience in benchmark.train_stream]
+        [100, 100, 50]
     """
     at_least(1, batch_size=batch_size)
     at_least(0, seed=seed, class_order_seed=class_order_seed)
