@@ -7,6 +7,7 @@ import numpy as np
 
 from avalanche_ssocl.evaluation.probe import embed_all
 from avalanche_ssocl.experiments.cli import say
+from avalanche_ssocl.experiments.inputs import eval_batch_size
 from avalanche_ssocl.models import load_encoder
 from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
@@ -26,7 +27,7 @@ def main(args: Namespace) -> None:
     assert isinstance(source, FileSource)
     out.parent.mkdir(parents=True, exist_ok=True)
     embed = FrozenFeatures(encoder, device, resolve_precision(args.precision, device))
-    found = embed_all(embed, images, 256 if encoder.size <= 64 else 64)
+    found = embed_all(embed, images, eval_batch_size(encoder.size))
     with atomic(out) as scratch:
         np.savez(
             scratch,

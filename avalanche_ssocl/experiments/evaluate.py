@@ -11,6 +11,7 @@ from avalanche_ssocl.evaluation.probe import embed_all
 from avalanche_ssocl.experiments.cli import say
 from avalanche_ssocl.experiments.inputs import (
     base_classes,
+    eval_batch_size,
     identity,
     open_cache,
     open_data,
@@ -32,7 +33,8 @@ from avalanche_ssocl.streams.data import balanced_sample
 
 def _score(args: Namespace, embed: FrozenFeatures, data: ImageData) -> dict[str, Any]:
     started, n_classes = time.perf_counter(), len(data.classes)
-    size = 256 if data.image_size <= 64 else 64
+    image_size = data.image_size
+    size = eval_batch_size(image_size)
     train = embed_all(embed, balanced_sample(data.train, args.bank_size), size)
     test, labels = embed_all(embed, data.test, size), train.y.to(embed.device)
     if args.probe == "knn":
@@ -54,7 +56,7 @@ def _score(args: Namespace, embed: FrozenFeatures, data: ImageData) -> dict[str,
         "bank_size": len(train.y),
         "test_size": len(test.y),
         "feature_width": train.x.shape[1],
-        "image_size": data.image_size,
+        "image_size": image_size,
         "eval_seconds": round(time.perf_counter() - started, 2),
         "skipped_files": distributed.merged(data.skipped),
     }

@@ -12,6 +12,7 @@ from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
 from avalanche_ssocl.runtime.formats import read_json
 from avalanche_ssocl.streams import ImageData, load_data
 from avalanche_ssocl.streams.catalogue import describe
+from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 
 def open_encoder(args: Namespace) -> Encoder | None:
@@ -32,6 +33,11 @@ def open_cache(args: Namespace) -> FeatureCache | None:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = args.cache or home / "avalanche-ssocl" / "features.sqlite"
     return None if args.cache == "none" else FeatureCache(path)
+
+
+def eval_batch_size(image_size: int) -> int:
+    """How many images a command embeds at once."""
+    return 256 if image_size <= SMALL_IMAGE else 64
 
 
 def base_classes(encoder: Encoder | None, data: ImageData) -> list[int]:

@@ -9,7 +9,7 @@ import torch
 
 import avalanche_ssocl
 from avalanche_ssocl import evaluation
-from avalanche_ssocl.experiments.inputs import open_cache
+from avalanche_ssocl.experiments.inputs import eval_batch_size, open_cache
 from avalanche_ssocl.experiments.options import LABEL_METHODS
 from avalanche_ssocl.losses import MCCLoss, TCRLoss
 from avalanche_ssocl.models import Encoder
@@ -61,7 +61,7 @@ def make_strategy(
     strategy: StreamStrategy = getattr(avalanche_ssocl, STRATEGIES[args.method])(
         model=model,
         train_mb_size=args.batch_size,
-        eval_mb_size=256 if size <= 64 else 64,
+        eval_mb_size=eval_batch_size(size),
         evaluator=evaluation.make_evaluator(*metrics, loggers=loggers),
         device=device,
         precision=args.precision,

@@ -67,10 +67,10 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         objective = super().build(size)
         if new:
             self._average = objective.encoder.frozen_copy()
-            if isinstance(self._average.backbone, FastNet):
-                self._average.add_readout()
             if isinstance(readout, Readout):
                 self._average.add_readout().load_state_dict(readout.state_dict())
+            elif isinstance(self._average.backbone, FastNet):
+                self._average.add_readout()
         return objective
 
     def prepare(self, size: int) -> Objective:
