@@ -24,7 +24,7 @@ _HOMES = {
     "load_encoder": "models",
     "save_encoder": "models",
 }
-_PACKAGES: tuple[str, ...] = (
+_PACKAGES = (
     "buffers",
     "evaluation",
     "heads",
@@ -32,8 +32,10 @@ _PACKAGES: tuple[str, ...] = (
     "models",
     "objectives",
     "optim",
+    "plugins",
+    "streams",
+    "views",
 )
-_PACKAGES += ("plugins", "streams", "views")
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import argparse
+import sys
 import time
 
 import torch
@@ -25,7 +26,8 @@ def describe_machine(device="cpu"):
     device = torch.device(device)
     print(
         f"{processor_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__},"
-        f" automatic precision {resolve_precision('auto', device)}"
+        f" automatic precision {resolve_precision('auto', device)}",
+        file=sys.stderr,
     )
 
 

@@ -26,6 +26,11 @@ def test_help_imports_nothing_heavy():
     assert "--mem-size" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+def test_a_report_needs_no_torch():
+    code = "import sys, avalanche_ssocl.experiments.report; assert 'torch' not in sys.modules"
+    assert subprocess.call([sys.executable, "-c", code]) == 0
+
+
 def test_the_option_table_matches_the_library():
     assert options.ORDERS == streams.ORDERS and set(options.PRETRAIN_METHODS) == set(METHODS)
     assert set(options.OPTIONS["run"]["backbone"].kind) == set(backbones.NAMED)

@@ -14,8 +14,10 @@ from torch import nn
 from avalanche_ssocl import load_encoder, online_benchmark, save_encoder
 from avalanche_ssocl.models import Encoder, FastNet, Features, ResNet18, memory
 from avalanche_ssocl.models.cache import FeatureCache
+from avalanche_ssocl.models.fastnet import Block, WhiteningStem
 from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.models.readout import Readout
+from avalanche_ssocl.streams import load_data
 
 CPU = torch.device("cpu")
 
@@ -214,3 +216,29 @@ def test_cache_is_never_reused_for_other_weights_preprocessing_or_pixels(tmp_pat
     counts.clear()
     reopened = FrozenFeatures(encoder, CPU, cache=FeatureCache(tmp_path / "cache"))
     assert reopened(x.flip(0)).equal(cached(x).flip(0)) and not counts
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 32), (129, 32), (9, 224)])
+def test_features_do_not_depend_on_the_pieces(count, size):
+    encoder, x = Encoder(tiny_net(), size).eval(), images(count, size)
+    torch.testing.assert_close(FrozenFeatures(encoder, CPU)(x), encoder(x))
+
+
+def test_the_stem_whitens_patches_of_real_images(unpacked):
+    x = load_data(unpacked("cifar10")).train[::100].read().x / 127.5 - 1
+    both = WhiteningStem()(x)[:, :, 1:-1, 1:-1]
+    filtered = (both[:, :12] - both[:, 12:]).movedim(1, 0).flatten(1)
+    patches = nn.functional.unfold(x, 2).movedim(1, 0).flatten(1)
+
+    def leading_share(rows):
+        variances = torch.linalg.eigvalsh(rows.cov())
+        return variances[-1] / variances.sum()
+
+    assert leading_share(patches) > 0.75 and leading_share(filtered) < 0.3
+
+
+def test_blocks_start_near_the_identity():
+    x, block = torch.randn(8, 32, 8, 8), Block(32, 32)
+    assert torch.cosine_similarity(block.conv(x).flatten(), x.flatten(), dim=0) > 0.8
+    nn.init.zeros_(block.norm.weight)
+    assert block(x).equal(x)

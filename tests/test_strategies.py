@@ -30,7 +30,7 @@ from torch.utils.data import Dataset, TensorDataset
 from torchvision import transforms
 
 import avalanche_ssocl
-from avalanche_ssocl import SSOCLStrategy, objectives, online_benchmark
+from avalanche_ssocl import FastSSOCLStrategy, SSOCLStrategy, objectives, online_benchmark
 from avalanche_ssocl.buffers import BUFFERS, CosineBuffer
 from avalanche_ssocl.evaluation import make_evaluator
 from avalanche_ssocl.losses import MCCLoss
@@ -339,9 +339,20 @@ def test_the_fast_recipe_adapts_a_pretrained_encoder_gently():
         strategy.train(experiences(noise(30)))
     after = strategy.encoder.backbone.state_dict()
     assert after["0.1.running_var"].equal(before["0.1.running_var"])
-    assert (
-        0 < (after["0.0.weight"] - before["0.0.weight"]).norm() < 0.01 * before["0.0.weight"].norm()
-    )
+    assert differences(before, after) == ["/1.1.weight", "/1.1.bias"]
+    assert (after["1.1.weight"] - before["1.1.weight"]).norm() < 0.001
+    assert [group["lr"] for group in strategy.optimizer.param_groups] == [0.0001, 0.012]
+    assert all(parameter.requires_grad for parameter in encoder.parameters())
+
+
+@pytest.mark.parametrize("name", LABEL_FREE)
+def test_one_strategys_encoder_goes_on_learning_in_another(name):
+    first = tiny(name)
+    first.train(experiences(noise(10)))
+    before = copy.deepcopy(first.encoder.backbone.state_dict())
+    second = tiny(model=first.encoder)
+    second.train(experiences(noise(10)))
+    assert "/0.0.weight" in differences(before, second.encoder.backbone.state_dict())
 
 
 def test_scale_keeps_stream_views_and_renews_its_teacher():
@@ -422,6 +433,7 @@ def test_learners_take_a_stream_encoder_and_leave_it_alone(name):
     [
         ({"n_views": 1}, "n_views must be at least 2"),
         ({"rehearsals": 0}, "rehearsals"),
+        ({"rehearsals": float("inf")}, "rehearsals must be finite"),
         ({"mem_size": 0}, "mem_size"),
         ({"buffer": "cosin"}, "did you mean 'cosine'"),
         ({"device": "tpu"}, "device"),
@@ -431,3 +443,42 @@ def test_learners_take_a_stream_encoder_and_leave_it_alone(name):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         tiny(**options)
+
+
+@pytest.mark.parametrize(
+    ("rehearsals", "expected"),
+    [(0.4, [1, 1, 2, 2, 2, 3, 3]), (0.1, [1] * 7), (1.5, [2, 3, 5, 6, 8, 9, 11])],
+)
+@pytest.mark.parametrize("name", LABEL_FREE)
+def test_a_fraction_of_an_update_is_spread_evenly_and_resumes(name, rehearsals, expected):
+    stream = online_benchmark(synthetic_data(7, 1, 16), batch_size=10).train_stream
+    whole, resumed = (tiny(name, rehearsals=rehearsals) for _ in range(2))
+    for index, count in enumerate(expected):
+        if index == 3:
+            resumed.load_state_dict(copy.deepcopy(whole.state_dict()))
+        whole.train(stream[index])
+        assert whole.clock.train_iterations == count
+    resumed.train(stream[3:])
+    assert whole.rehearsal.store.seen == 70
+    assert not differences(learned(whole), learned(resumed))
+
+
+def test_the_fast_recipe_scores_a_moving_average_of_its_weights():
+    strategy = tiny("FastSSOCLStrategy", rehearsals=1)
+    strategy.train(experiences(noise(10)))
+    strategy.clock.train_iterations = 1000
+    before = strategy.encoder.backbone[0][0].weight.clone()
+    strategy.train(experiences(noise(10)))
+    expected = 0.99 * before + 0.01 * strategy.model[0][0].weight
+    torch.testing.assert_close(strategy.encoder.backbone[0][0].weight, expected)
+    assert not expected.equal(before)
+
+
+def test_the_fast_recipe_mixes_few_new_images_with_a_reservoir():
+    recorder, x = Recorder(), torch.arange(4).repeat_interleave(100).byte()
+    strategy = FastSSOCLStrategy(model=tiny_net(), mem_size=200, plugins=[recorder], seed=0)
+    strategy.train(experiences(x.view(-1, 1, 1, 1).expand(-1, 3, 32, 32)), shuffle=False)
+    last = recorder.batches[-1][0]
+    assert (last[:, 0, 0, 0] == 3).tolist() == [True] * 14 + [False] * 42
+    assert strategy.objective.views(last)[0].shape == (3, 56, 3, 16, 16)
+    assert strategy.rehearsal.store.images[:, 0, 0, 0].bincount().min() > 30

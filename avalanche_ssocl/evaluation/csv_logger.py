@@ -8,13 +8,9 @@ from typing import Any
 
 from avalanche.logging import BaseLogger
 
+from avalanche_ssocl.runtime.names import as_text
+
 _HEADER = b"update,metric,value\n"
-
-
-def as_text(cell: Any) -> Any:
-    """Stop a spreadsheet from reading a name as a formula."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
 
 
 class MetricsCSVLogger(BaseLogger):

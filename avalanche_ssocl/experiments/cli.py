@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from avalanche_ssocl import __version__
 from avalanche_ssocl.experiments.options import OPTIONS, check_method_options, flag
+from avalanche_ssocl.runtime.checks import at_least
 
 COMMANDS = {
     "demo": "learn from a small stream in about two minutes",
@@ -67,9 +68,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     if empty := [name for name, value in vars(args).items() if value == ""]:
         raise ValueError(f"{flag(empty[0])} is empty")
     for name, option in OPTIONS.get(args.command, {}).items():
-        value = getattr(args, name)
-        if option.minimum is not None and value is not None and not value >= option.minimum:
-            raise ValueError(f"{flag(name)} must be at least {option.minimum}, got {value}")
+        if option.minimum is not None:
+            at_least(option.minimum, **{flag(name): getattr(args, name)})
     check_method_options(args)
     return args
 

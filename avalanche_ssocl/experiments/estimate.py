@@ -12,7 +12,7 @@ from avalanche_ssocl.experiments.cli import parse
 from avalanche_ssocl.experiments.grid import Cell
 from avalanche_ssocl.experiments.methods import STRATEGIES
 from avalanche_ssocl.experiments.options import LABEL_METHODS
-from avalanche_ssocl.models import Encoder, FastNet
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.pretraining import METHODS
 from avalanche_ssocl.runtime.device import autocast, resolve_device, resolve_precision
@@ -22,8 +22,12 @@ _TRAINING = 3
 """A forward and backward pass, in forward passes."""
 _PRETRAINING_VIEWS = {"supervised": 1, "supervised-lt": 1, "supervised-sa": 3.1, "swav": 3.1}
 _PRETRAINING_VIEWS |= {"moco-v2": 1.3, "barlow-twins": 2, "mcc": 20}
+_HEAD_FLOPS = dict.fromkeys(("ssocl", "emp-ssl"), 2 * 4096 * (512 + 4096 + 1024))
+"""For each view. The other methods' heads are too small to matter."""
 _REMIND_IMAGES = 51 * _TRAINING / 8
 """A step trains 51 maps on about an eighth of the network."""
+_VIEW_COST = {"ssocl-fast": 0.56 / 4, "scale": 2.5}
+"""Against a full-size view of one stream batch: fewer and smaller, or replay and a teacher too."""
 _START_SECONDS = 2
 
 
@@ -35,15 +39,17 @@ def _flops(backbone: str, size: int) -> int:
 
 
 @functools.cache
-def _rate(device_name: str | None, precision: str) -> float:
-    device = resolve_device(device_name)
-    encoder, batch = Encoder(FastNet(), 32).to(device), 2000 if device.type == "cuda" else 50
-    for _ in range(3):
+def _rate(backbone: str, device_name: str | None, precision: str) -> float:
+    """Narrow networks reach less of a processor's rate, so they are timed apart."""
+    device, backbone = resolve_device(device_name), backbone.replace("resnet18", "fastnet")
+    encoder = Encoder(named_backbone(backbone, 32, 0), 32).to(device)
+    batch = 2000 if device.type == "cuda" else 100
+    for _ in range(2):
         started = time.perf_counter()
         with autocast(device, resolve_precision(precision, device)):
             encoder.encode(encoder.test_pattern(32, batch)).sum().backward()
         next(encoder.parameters()).sum().item()
-    return _TRAINING * batch * _flops("fastnet", 32) / (time.perf_counter() - started)
+    return _TRAINING * batch * _flops(backbone, 32) / (time.perf_counter() - started)
 
 
 @functools.cache
@@ -63,12 +69,13 @@ def estimate_seconds(cell: Cell) -> float:
         return 0.0
     train = min(train, classes * (args.per_class or train))
     fast = origin.get("method") == "ssocl-fast" and not public
-    flops = _flops(origin.get("backbone", "fastnet" if fast else "resnet18"), size)
+    backbone = origin.get("backbone", "fastnet" if fast else "resnet18")
+    flops, rate = _flops(backbone, size), _rate(backbone, args.device, args.precision)
     if cell.command == "pretrain":
         epochs = METHODS[args.method].epochs if args.epochs is None else args.epochs
         share = (args.classes or classes) / classes
         passes = train * share * epochs * _TRAINING * _PRETRAINING_VIEWS[args.method]
-        return _START_SECONDS + passes * flops / _rate(args.device, args.precision)
+        return _START_SECONDS + passes * flops / rate
     test = min(test, args.holdout or args.test_size or test)
     passes = min(train, args.bank_size or train) + test
     if cell.command == "run":
@@ -83,6 +90,7 @@ def estimate_seconds(cell: Cell) -> float:
             updates = args.rehearsals or (
                 1 if args.method == "simsiam" else method.default_rehearsals
             )
-            views = (args.views or method.default_views) / (4 if args.method == "ssocl-fast" else 1)
+            views = (args.views or method.default_views) * _VIEW_COST.get(args.method, 1)
+            views *= 1 + _HEAD_FLOPS.get(args.method, 0) / flops
             passes = evaluations * passes + streamed * updates * views * _TRAINING
-    return _START_SECONDS + passes * flops / _rate(args.device, args.precision)
+    return _START_SECONDS + passes * flops / rate

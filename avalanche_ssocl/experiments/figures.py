@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from avalanche_ssocl.experiments.protocols import Group
-from avalanche_ssocl.streams.plot import stack_classes
+from avalanche_ssocl.runtime.bands import stack_classes
 
 Titled = Iterator[tuple[str, Figure]]
 

@@ -27,7 +27,7 @@ class Option(NamedTuple):
     kind: type | Sequence[str]
     help: str
     default: object = None
-    minimum: int | None = None
+    minimum: float | None = None
     required: bool = False
 
 
@@ -80,7 +80,9 @@ OPTIONS: dict[str, dict[str, Option]] = {
         "max_batches": _count("stop after this many stream batches"),
         "frame_stride": _count("take every so many frames of a video"),
         "encoder": Option(str, f"start from {_ENCODER}"),
-        "rehearsals": _count("K, the updates for each stream batch"),
+        "rehearsals": Option(
+            float, "K, the updates for each stream batch; may be a fraction", minimum=0.01
+        ),
         "views": _count("N, the views of each image", minimum=2),
         "mem_size": _count("M, the buffer's capacity"),
         "buffer": Option(("cosine", "reservoir", "random", "fifo", "psa"), "the eviction rule"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from avalanche_ssocl.experiments.options import OPTIONS
 from avalanche_ssocl.runtime.formats import read_result
-from avalanche_ssocl.streams.files import natural
+from avalanche_ssocl.runtime.names import natural
 
 _UNLABELLED = ("command", "method", "probe", "data", "order", "eval_every", "gradients")
 _FINE_PRINT = ("data_digest", "encoder_digest", "version", "processor", "threads", "ranks")
@@ -61,7 +61,7 @@ def _describe(groups: list[Group]) -> None:
         options = OPTIONS[group.protocol["command"]]
         values = ((key, group.protocol.get(key)) for key in keys)
         return ", ".join(
-            key if value is True else f"{key}={value}"
+            key if value is True else f"{key}={str(value).removesuffix('.0')}"
             for key, value in values
             if value is not None and value is not False
             if key not in options or value != options[key].default

@@ -11,10 +11,10 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 
-from avalanche_ssocl.evaluation.csv_logger import as_text
 from avalanche_ssocl.experiments.cli import say
 from avalanche_ssocl.experiments.figures import stream_figures
 from avalanche_ssocl.experiments.protocols import Group, find_groups
+from avalanche_ssocl.runtime.names import as_text
 
 MEASURES = {
     "top1": "Top-1",

@@ -1,5 +1,6 @@
 """``ssocl sweep``: every cell of a grid, each in a process of its own."""
 
+import importlib
 import multiprocessing
 import os
 import re
@@ -7,6 +8,7 @@ import time
 from argparse import Namespace
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from avalanche_ssocl.experiments import cli
 from avalanche_ssocl.experiments.grid import Cell, read_grid
@@ -31,17 +33,21 @@ def _work(arguments: list[str], log: Path, environment: dict[str, str], folder: 
     raise SystemExit(cli.main(arguments))
 
 
-def _run(cell: Cell, out: Path) -> str | None:
+def _launcher() -> Any:
+    """Where possible, start a process that imports the libraries once, while we estimate."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["avalanche_ssocl.experiments.run"])
+    importlib.import_module("multiprocessing.forkserver").ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
+def _run(cell: Cell, out: Path, launcher: Any) -> str | None:
     """Run a cell, and return why it failed, if it did."""
     if cell.parent and not (out / cell.parent.name / "result.json").exists():
         return f"it builds on {cell.parent.name}, which failed"
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        multiprocessing.set_forkserver_preload(["avalanche_ssocl.experiments.run"])
-        context = multiprocessing.get_context("forkserver")
-    else:
-        context = multiprocessing.get_context("spawn")  # type: ignore[assignment]
     log = out / f"{cell.name}.log"
-    process = context.Process(
+    process = launcher.Process(
         target=_work, args=(cell.arguments(out), log, dict(os.environ), os.getcwd())
     )
     process.start()
@@ -64,6 +70,9 @@ def main(args: Namespace) -> None:
     """The command."""
     out, cells = Path(args.out).resolve(), _shard(read_grid(Path(args.grid)), args.shard)
     waiting = [cell for cell in cells if not (out / cell.name / "result.json").exists()]
+    if not waiting:
+        return cli.say(f"{len(cells)} cells, {len(cells)} finished")
+    launcher = None if args.dry_run else _launcher()
     from avalanche_ssocl.experiments.estimate import estimate_seconds  # Slow, so after the checks.
 
     estimates = [estimate_seconds(cell) for cell in waiting]
@@ -79,7 +88,7 @@ def main(args: Namespace) -> None:
             continue
         out.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()
-        if failure := _run(cell, out):
+        if failure := _run(cell, out, launcher):
             failures.append(cell.name)
         cli.say(f"{heading}: {failure or f'done in {_duration(time.monotonic() - started)}'}")
     if failures:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
 from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.features import Features, evaluating
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import autocast, in_pieces
 from avalanche_ssocl.views.pixels import to_float
 
 
@@ -51,5 +51,4 @@ class FrozenFeatures:
         if isinstance(self.model, Features) and isinstance(self.model.model, nn.Identity):
             return to_float(x).float()
         with evaluating(self.model), autocast(self.device, self.precision):
-            features: Tensor = self.model(x if self.raw else to_float(x))
-        return features.float()
+            return in_pieces(self.model, x if self.raw else to_float(x)).float()

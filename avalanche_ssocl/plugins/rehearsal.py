@@ -1,5 +1,6 @@
 """K updates for every stream batch, drawn from a buffer."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,8 @@ class RehearsalPlugin(SupervisedPlugin):
 
     Args:
         storage_policy: A storage policy of ours, a `Buffer`, or a buffer's name.
-        rehearsals: K, the updates for each stream batch.
+        rehearsals: K, the updates for each stream batch. A fraction is spread evenly: at 0.5,
+            every other batch is only stored.
         mem_size: The capacity, when the buffer is given by name.
         batch_size: Images drawn from the buffer for an update. By default ``train_mb_size``.
         mode: ``"buffer-only"`` stores the batch, evicts, then draws from the whole buffer.
@@ -30,19 +32,21 @@ class RehearsalPlugin(SupervisedPlugin):
 
     Attributes:
         n_stream: How many stream images the current minibatches start with.
+        batches: Stream batches so far.
     """
 
     def __init__(
         self,
         storage_policy: StoragePolicy | Buffer | str = "cosine",
-        rehearsals: int = 3,
+        rehearsals: float = 3,
         mem_size: int = 1024,
         batch_size: int | None = None,
         mode: str = "buffer-only",
         fresh: int | None = None,
     ) -> None:
         super().__init__()
-        at_least(1, rehearsals=rehearsals, batch_size=batch_size, fresh=fresh)
+        at_least(0.01, rehearsals=rehearsals)
+        at_least(1, batch_size=batch_size, fresh=fresh)
         if isinstance(storage_policy, Buffer | str):
             storage_policy = StoragePolicy(storage_policy, mem_size)
         if not isinstance(storage_policy, StoragePolicy):
@@ -51,7 +55,7 @@ class RehearsalPlugin(SupervisedPlugin):
             )
         self.storage_policy, self.rehearsals = storage_policy, rehearsals
         self.batch_size, self.mode, self.fresh = batch_size, one_of("mode", mode, MODES), fresh
-        self.n_stream = 0
+        self.n_stream = self.batches = 0
         self._drawn = torch.empty(0, dtype=torch.long)
         self._features: Features | None = None
         self._tapped: list[Tensor] = []
@@ -61,6 +65,11 @@ class RehearsalPlugin(SupervisedPlugin):
     def store(self) -> Buffer:
         """The buffer."""
         return self.storage_policy.store
+
+    def updates_for(self, batches: int) -> int:
+        """How many updates the next so many stream batches get."""
+        start, end = (round(n * self.rehearsals, 6) for n in (self.batches, self.batches + batches))
+        return math.ceil(end) - math.ceil(start)
 
     def rehearse(
         self, batch: Sequence[Tensor], batch_size: int, embed: Embed
@@ -74,13 +83,14 @@ class RehearsalPlugin(SupervisedPlugin):
         else:
             self.n_stream = min(self.fresh or count, count)
         arrivals = torch.randperm(count) if 0 < self.n_stream < count else torch.arange(count)
-        for turn in range(self.rehearsals):
+        for turn in range(self.updates_for(1)):
             self._drawn = torch.randperm(older)[: self.batch_size or batch_size]
             if self.n_stream:
                 turns = torch.arange(turn * self.n_stream, (turn + 1) * self.n_stream) % count
                 self._drawn = torch.cat([older + arrivals[turns], self._drawn])
             yield store[self._drawn]
         store.evict(embed)
+        self.batches += 1
 
     def record(self, features: Tensor) -> None:
         """Give the buffer the features of the current minibatch."""
@@ -122,7 +132,7 @@ class _Rehearsals:
         self.plugin, self.strategy, self.loader = plugin, strategy, strategy.dataloader
 
     def __len__(self) -> int:
-        return len(self.loader) * self.plugin.rehearsals
+        return self.plugin.updates_for(len(self.loader))
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         embed = self.plugin.storage_policy.embedder(self.strategy)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 from collections.abc import Collection
 from types import ModuleType
 
@@ -9,8 +10,9 @@ from types import ModuleType
 def at_least(minimum: float, **values: float | None) -> None:
     """Refuse any named value below ``minimum``. ``None`` means unset, and passes."""
     for name, value in values.items():
-        if value is not None and value < minimum:
-            raise ValueError(f"{name} must be at least {minimum}, got {value}")
+        if value is not None and not minimum <= value < math.inf:
+            finite = "" if value < minimum else "finite and "
+            raise ValueError(f"{name} must be {finite}at least {minimum}, got {value}")
 
 
 def one_of(kind: str, name: str, choices: Collection[str]) -> str:
@@ -27,6 +29,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(
-            f"this needs {module}: run pip install '.[{extra}]' in the avalanche-ssocl checkout"
-        ) from error
+        command = f"pip install 'avalanche-ssocl[{extra}]'"
+        raise ImportError(f"this needs {module}: run {command}") from error

@@ -1,7 +1,10 @@
 """Choosing a device and a precision."""
 
+from collections.abc import Callable
+
 import psutil
 import torch
+from torch import Tensor
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -39,7 +42,7 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
-def at_least_float32(tensor: torch.Tensor) -> torch.Tensor:
+def at_least_float32(tensor: Tensor) -> Tensor:
     """Promote half precision, and leave float64 as it is."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
@@ -50,3 +53,11 @@ def free_memory(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     return int(psutil.virtual_memory().available)
+
+
+def in_pieces(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a frozen network. A CPU gets a few images at a time, which stay in its cache."""
+    if x.is_cuda or x.ndim != 4:
+        return function(x)
+    at_once = max(8, 2**17 // (x.shape[2] * x.shape[3]))
+    return torch.cat([function(piece) for piece in x.split(at_once)])

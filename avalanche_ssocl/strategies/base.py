@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -28,11 +28,14 @@ _LEAST_SHARE = -20.0
 class _Loader:
     """Batches of an image set. Its length counts updates, as Avalanche's progress bar expects."""
 
-    def __init__(self, images: ImageSet, size: int, workers: int, updates: int = 1) -> None:
-        self.images, self.size, self.workers, self.updates = images, size, workers, updates
+    def __init__(
+        self, images: ImageSet, size: int, workers: int, updates: Callable[[int], int] = int
+    ) -> None:
+        self.images, self.size, self.workers = images, size, workers
+        self.length = updates(-(-len(images) // size))
 
     def __len__(self) -> int:
-        return -(-len(self.images) // self.size) * self.updates
+        return self.length
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         return ([b.x, b.y, b.task] for b in self.images.batches(self.size, self.workers))
@@ -50,8 +53,6 @@ class StreamStrategy(SupervisedTemplate):
         stream_labels: The labels of the current stream batch, for metrics.
         mb_features: The features of the current evaluation batch.
     """
-
-    updates_per_batch = 1
 
     model: nn.Module
     optimizer: Any
@@ -112,6 +113,10 @@ class StreamStrategy(SupervisedTemplate):
         """Logits for a batch, at least ``n_classes`` wide."""
         raise NotImplementedError
 
+    def updates_for(self, batches: int) -> int:
+        """How many iterations the next so many stream batches take."""
+        return batches
+
     def read(self, data: Any) -> list[ImageSet]:
         """A dataset, experience or stream, in the form that `learn` and `predict` take."""
         return image_sets(data)
@@ -151,7 +156,7 @@ class StreamStrategy(SupervisedTemplate):
                 images = images[torch.randperm(len(images))]
         if self._done_in_experience:
             images = images[self._done_in_experience * self.train_mb_size :]
-        self.dataloader = _Loader(images, self.train_mb_size, num_workers, self.updates_per_batch)
+        self.dataloader = _Loader(images, self.train_mb_size, num_workers, self.updates_for)
 
     def make_eval_dataloader(self, num_workers: int = 0, **kwargs: Any) -> None:
         self.dataloader = _Loader(self._current_images(), self.eval_mb_size, num_workers)

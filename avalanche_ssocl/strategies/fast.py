@@ -1,13 +1,14 @@
 """Our own recipe: the most accuracy for the least time."""
 
+import copy
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from avalanche_ssocl.losses import MCCLoss
 from avalanche_ssocl.models import Encoder, FastNet
-from avalanche_ssocl.models.features import evaluating
+from avalanche_ssocl.models.features import evaluating, frozen
 from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.objectives import MultiCrop, Objective
 from avalanche_ssocl.optim import Muon
@@ -31,13 +32,14 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     default_buffer = "reservoir"
     default_mode = "stream+replay"
     default_lr = 0.012
-    pretrained_lr = 0.00005
+    pretrained_lr = 0.0001
     update_shares = (0.14, 0.42)
     """An update's new and replayed images, as shares of the stream batch."""
     average_decay = 0.99
 
     _average: Encoder
     _fitted_at = -1
+    _held: tuple[nn.Parameter, ...] = ()
 
     def make_model(self, size: int) -> nn.Module:
         return FastNet.for_size(size)
@@ -51,10 +53,18 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         return MultiCrop(encoder, views, {"mcc": (1.0, MCCLoss(0.18))}, widths=(512, 128))
 
     def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
-        return Muon(parameters, lr, bfloat16=self.precision == "bfloat16")
+        """Of a pre-trained encoder, only the last quarter of the tensors learn, at rate ``lr``."""
+        groups: list[dict[str, Any]] = [{"params": parameters}]
+        if isinstance(self.model, Encoder) and self.model.pretrained:
+            known = set(self.model.parameters())
+            backbone = [p for p in parameters if p in known]
+            head = [p for p in parameters if p not in known]
+            self._held = tuple(backbone[: len(backbone) * 3 // 4])
+            groups = [{"params": backbone}, {"params": head, "lr": self.default_lr}]
+        return Muon(groups, lr, bfloat16=self.precision == "bfloat16")
 
     def make_rehearsal(
-        self, buffer: Any, rehearsals: int, mem_size: int, mode: str, batch_size: int
+        self, buffer: Any, rehearsals: float, mem_size: int, mode: str, batch_size: int
     ) -> RehearsalPlugin:
         # Small stream batches still get enough replayed images to contrast with.
         fresh = max(1, round(self.update_shares[0] * batch_size))
@@ -66,7 +76,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         new, readout = self.objective is None, getattr(self.model, "readout", None)
         objective = super().build(size)
         if new:
-            self._average = objective.encoder.frozen_copy()
+            self._average = copy.deepcopy(objective.encoder).eval()
             if isinstance(readout, Readout):
                 self._average.add_readout().load_state_dict(readout.state_dict())
             elif isinstance(self._average.backbone, FastNet):
@@ -80,6 +90,10 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
                 if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
                     layer.eval()
         return objective
+
+    def _rehearse(self, objective: Objective, images: Tensor) -> None:
+        with frozen(self._held):
+            super()._rehearse(objective, images)
 
     def optimizer_step(self) -> None:
         super().optimizer_step()

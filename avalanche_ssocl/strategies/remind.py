@@ -3,17 +3,14 @@
 import copy
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from avalanche_ssocl.heads import REMIND
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.features import evaluating
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import autocast, in_pieces
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
 from avalanche_ssocl.views.pixels import to_float
-
-_CPU_PIXELS = 8 * 224**2
 
 
 class REMINDStrategy(FrozenStrategy):
@@ -59,9 +56,7 @@ class REMINDStrategy(FrozenStrategy):
             raise ValueError(f"REMIND takes images as (batch, 3, H, W), got {tuple(x.shape)}")
         if self._size is None:
             self.build(x.shape[-1])
-        # A CPU is faster on pieces that stay in its cache.
-        at_once = len(x) if self.device.type == "cuda" else max(1, _CPU_PIXELS // x[0, 0].numel())
-        return torch.cat([self._feature_maps(part) for part in x.to(self.device).split(at_once)])
+        return in_pieces(self._feature_maps, x.to(self.device))
 
     def _feature_maps(self, x: Tensor) -> Tensor:
         x = self.model.preprocess(x) if isinstance(self.model, Encoder) else to_float(x)

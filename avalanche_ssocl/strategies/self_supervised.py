@@ -40,7 +40,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         optimizer: The heads that we add join its parameter group with the highest rate.
         train_mb_size: The stream batch, and the draw from the buffer.
         mem_size: The buffer's capacity.
-        rehearsals: K, the updates for each stream batch.
+        rehearsals: K, the updates for each stream batch. It may be a fraction.
         n_views: N, the views of each image.
         transform: Any Lightly multi-view transform, or ``"lightly"`` for the method's own as one.
         buffer: A name, `Buffer` or `StoragePolicy`.
@@ -78,7 +78,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         plugins: Sequence[Any] | None = None,
         evaluator: Any = default_evaluator,
         mem_size: int = 1024,
-        rehearsals: int | None = None,
+        rehearsals: float | None = None,
         n_views: int | None = None,
         transform: Any = None,
         buffer: StoragePolicy | Buffer | str | None = None,
@@ -113,7 +113,6 @@ class SelfSupervisedStrategy(StreamStrategy):
             train_mb_size,
         )
         self.rehearsal.supports_distributed = True
-        self.updates_per_batch = self.rehearsal.rehearsals
         with seeded(seed, "model"):
             model = self.make_model(image_size or SMALL_IMAGE // 2) if model is None else model
         super().__init__(
@@ -155,7 +154,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=1e-4, foreach=True)
 
     def make_rehearsal(
-        self, buffer: Any, rehearsals: int, mem_size: int, mode: str, batch_size: int
+        self, buffer: Any, rehearsals: float, mem_size: int, mode: str, batch_size: int
     ) -> RehearsalPlugin:
         """The buffer, and how updates draw from it."""
         return RehearsalPlugin(buffer, rehearsals, mem_size, mode=mode)
@@ -226,6 +225,9 @@ class SelfSupervisedStrategy(StreamStrategy):
                 self._runner = objective.prepare(batch, self.device, self.precision)
         return objective
 
+    def updates_for(self, batches: int) -> int:
+        return self.rehearsal.updates_for(batches)
+
     def learn(self, x: Tensor, y: Tensor) -> None:
         x = to_uint8(x)
         objective = self.prepare(min(x.shape[2:]))
@@ -244,7 +246,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             with autocast(self.device, self.precision):
                 return objective.embed(stored)
 
-        size = self.train_mb_size
+        size, self.rehearsal.batches = self.train_mb_size, self.batches
         minibatches = self.rehearsal.rehearse([images], size, in_chunks(embed, size))
         for turn, (drawn,) in enumerate(minibatches):
             if turn == 0:

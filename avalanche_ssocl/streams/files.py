@@ -3,9 +3,7 @@
 import copy
 import logging
 import os
-import re
 import statistics
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,34 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avalanche_ssocl.runtime.names import natural
 from avalanche_ssocl.streams.images import Batch, Source
 from avalanche_ssocl.views.pixels import fit
 from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 log = logging.getLogger(__name__)
 
-EXTENSIONS: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-)
-EXTENSIONS += (".ppm", ".pgm", ".avif")
+_KINDS = "jpg jpeg jfif png webp bmp tif tiff gif ppm pgm avif"
+EXTENSIONS = tuple(f".{kind}" for kind in _KINDS.split())
 _SAMPLE = 64
 _NAMED_IN_LOG = 10
-_DIGITS = re.compile(r"(\d+)")
-
-
-def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts ``frame2`` before ``frame10``, whatever the case or Unicode form."""
-    name = unicodedata.normalize("NFC", name)
-    parts = _DIGITS.split(name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from avalanche_ssocl.runtime.names import natural
 from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.files import EXTENSIONS, FileSource, image_files, natural, subfolders
+from avalanche_ssocl.streams.files import EXTENSIONS, FileSource, image_files, subfolders
 from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
 
 log = logging.getLogger(__name__)
