@@ -2,6 +2,7 @@ import copy
 import errno
 import json
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from helpers import (
     tiny_net,
 )
 
-from avalanche_ssocl import load_encoder, online_benchmark
+from avalanche_ssocl import load_encoder, online_benchmark, pretrain
 from avalanche_ssocl.evaluation import diagnostic_metrics
 from avalanche_ssocl.experiments.run import Run
 from avalanche_ssocl.runtime import files
@@ -204,6 +205,29 @@ def test_checkpoints_do_not_grow_with_the_dataset(folder, tmp_path):
         ssocl("run", data=folder, out=tmp_path / str(count), per_class=count, **QUICK)
     small, large = (max((tmp_path / n).glob("checkpoint*")).stat().st_size for n in ("4", "12"))
     assert large - small < 2000
+
+
+def stored_run(out):
+    options = {"method": "ssocl-fast", "data": "synthetic", "encoder": STORED / "format-1"}
+    options |= {"per_class": 3, "test_size": 20, "batch_size": 10, "mem_size": 15}
+    return ssocl("run", out=out, precision="float32", checkpoint_every=2, **options)
+
+
+def stored_pretrain(out):
+    options = {"per_class": 3, "image_size": 16, "epochs": 1, "batch_size": 9}
+    pretrain("supervised", "synthetic", out, model=tiny_net(), checkpoint_every=2, **options)
+    return read_result(out)
+
+
+@pytest.mark.parametrize("command", [stored_run, stored_pretrain])
+def test_unfinished_folders_of_format_1_still_resume(command, tmp_path):
+    out = shutil.copytree(STORED / "format-1" / command.__name__, tmp_path / "out")
+    config = json.loads((out / "config.json").read_text())
+    config |= {"encoder": str(STORED.resolve() / "format-1")} if "encoder" in config else {}
+    (out / "config.json").write_text(json.dumps(config))
+    result = command(out)
+    assert result["resumed_from"] == 2
+    assert result["updates"] == {stored_run: 12, stored_pretrain: 3}[command]
 
 
 def test_files_of_format_1_still_open():
