@@ -49,7 +49,7 @@ def test_unclipped_lars_equals_lightly():
 
 def test_muon_is_adam_on_vectors():
     ours, theirs = parameters()[3:], parameters()[3:]
-    muon = Muon(ours, 0.06, warmup=1, half_life=float("inf"))
+    muon = Muon(ours, 0.06, warmup=1)
     step_alike(muon, torch.optim.Adam(theirs, 0.01))
     torch.testing.assert_close(ours, theirs)
 
@@ -57,7 +57,7 @@ def test_muon_is_adam_on_vectors():
 def test_muon_moves_a_filter_by_its_share_and_downhill():
     p = parameters()[0]
     before, p.grad = p.detach().clone(), torch.randn_like(p)
-    Muon([p], 0.02, warmup=1, half_life=float("inf")).step()
+    Muon([p], 0.02, warmup=1).step()
     step = p.detach() - before
     assert step.norm() / before.norm() == pytest.approx(0.02)
     assert torch.cosine_similarity(step.flatten(), p.grad.flatten(), 0) < -0.8

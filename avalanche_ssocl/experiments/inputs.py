@@ -1,6 +1,5 @@
 """Turning the options that commands share into encoders, data and a run's identity."""
 
-import hashlib
 import os
 from argparse import Namespace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from avalanche_ssocl.experiments.options import INCIDENTAL
 from avalanche_ssocl.models import Encoder, load_encoder
-from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
+from avalanche_ssocl.models.cache import FeatureCache, weights_digest
 from avalanche_ssocl.runtime.formats import read_json
 from avalanche_ssocl.streams import ImageData, load_data
 from avalanche_ssocl.streams.catalogue import describe
@@ -54,7 +53,7 @@ def identity(args: Namespace, data: ImageData | None, encoder: Encoder | None) -
     if encoder is not None:
         path = Path(args.encoder)
         config["encoder"] = str(path.resolve()) if path.exists() else args.encoder
-        config["encoder_digest"] = hashlib.sha256(Fingerprint()(encoder)).hexdigest()[:12]
+        config["encoder_digest"] = weights_digest(encoder).hex()[:12]
         if (path / "config.json").exists():
             config["encoder_origin"] = _origin(read_json(path / "config.json"))
     return config

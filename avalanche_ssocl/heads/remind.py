@@ -48,7 +48,7 @@ class REMIND(OnlineHead):
     """
 
     feature_axes = 3
-    saved: tuple[str, ...] = (
+    saved = (
         "top",
         "quantiser",
         "store",
@@ -56,8 +56,9 @@ class REMIND(OnlineHead):
         "classifier",
         "momenta",
         "learned",
+        "base_rows",
+        "held",
     )
-    saved += ("base_rows", "held")
 
     def __init__(
         self,

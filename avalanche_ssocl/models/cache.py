@@ -19,6 +19,14 @@ def _raw(tensor: Tensor) -> memoryview:
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
+def weights_digest(module: nn.Module) -> bytes:
+    """A hash of the parameters and buffers alone, which no library upgrade changes."""
+    digest = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(_raw(tensor))
+    return digest.digest()
+
+
 class Fingerprint:
     """A hash of a module's layers and weights, recomputed only when a quick summary changes."""
 
@@ -31,9 +39,7 @@ class Fingerprint:
         sums = torch.stack([t.sum().float().cpu() for t in tensors]).tolist() if tensors else []
         summary = (sums, [(t.data_ptr(), t._version) for t in tensors])
         if summary != self._summary:
-            digest = hashlib.sha256(repr(module).encode())
-            for tensor in tensors:
-                digest.update(_raw(tensor))
+            digest = hashlib.sha256(repr(module).encode() + weights_digest(module))
             self._summary, self._digest = summary, digest.digest()
         return self._digest
 

@@ -34,7 +34,7 @@ class LARS(torch.optim.Optimizer):
         )
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+    def step(self) -> None:  # type: ignore[override]
         """Take one step. Gradients are overwritten."""
         for group in self.param_groups:
             params = [p for p in group["params"] if p.grad is not None]

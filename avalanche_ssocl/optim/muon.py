@@ -27,7 +27,6 @@ class Muon(torch.optim.Optimizer):
     Args:
         lr: That share. Adam's rate is a sixth of it.
         warmup: Steps over which the rate rises from zero.
-        half_life: The rate falls as ``(1 + step / half_life) ** -0.5``, which needs no end point.
         bfloat16: Orthogonalise in bfloat16.
     """
 
@@ -37,23 +36,20 @@ class Muon(torch.optim.Optimizer):
         lr: float = 0.012,
         momentum: float = 0.85,
         warmup: int = 10,
-        half_life: float = float("inf"),
         bfloat16: bool = False,
     ) -> None:
-        defaults = {"lr": lr, "momentum": momentum, "warmup": warmup, "half_life": half_life}
-        super().__init__(params, {**defaults, "steps": 0})
+        super().__init__(params, {"lr": lr, "momentum": momentum, "warmup": warmup, "steps": 0})
         self.bfloat16 = bfloat16
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "bfloat16": self.bfloat16}
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+    def step(self) -> None:  # type: ignore[override]
         """Take one step."""
         for group in self.param_groups:
             steps = group["steps"] = group["steps"] + 1
             rate = group["lr"] * min(1, steps / group["warmup"])
-            rate *= (1 + steps / group["half_life"]) ** -0.5
             params = [p for p in group["params"] if p.grad is not None]
             for p in params:
                 if not self.state[p]:
