@@ -4,13 +4,16 @@ import re
 import runpy
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+from avalanche import benchmarks
 from helpers import QUICK, ssocl
 
 from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.grid import read_grid
+from avalanche_ssocl.streams import avalanche_dataset, synthetic_data
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
@@ -38,6 +41,16 @@ def test_snippets_run(page, monkeypatch):
         elif language == "toml":
             Path("grid.toml").write_text(code)
             assert read_grid(Path("grid.toml"))
+
+
+def test_the_readme_example_runs_on_a_stand_in_for_cifar(monkeypatch, capsys):
+    data = synthetic_data(per_class=1, test_per_class=1, size=16)
+    splits = avalanche_dataset(data.train), avalanche_dataset(data.test)
+    stand_in = partial(benchmarks.nc_benchmark, *splits, task_labels=False)
+    monkeypatch.setattr(benchmarks, "SplitCIFAR10", stand_in)
+    (code,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    exec(code, {})
+    assert capsys.readouterr().out.count("Top1_Acc_Stream") == 5
 
 
 @pytest.fixture
