@@ -125,3 +125,15 @@ def test_report_averages_seeds_alone_and_keeps_names_as_text(swept, tmp_path):
     escaped = r"=cmd\textbar{}\textless{}script\textgreater{}\&\$x\_1\$\%"
     assert escaped in (tmp_path / "results.tex").read_text()
     assert page.count("data:image/png") == len(list(tmp_path.glob("figures/*.pdf"))) == 6
+
+
+def test_a_report_replaces_an_earlier_one_and_nothing_else(swept, tmp_path, capsys):
+    ssocl("report", swept / "runs", out=tmp_path)
+    (tmp_path / "figures/001-mine.png").write_text("mine")
+    ssocl("report", next(swept.glob("runs/run-slda*/result.json")).parent, out=tmp_path)
+    assert len(list(tmp_path.glob("figures/*.pdf"))) == 2
+    assert "encoder method=supervised" in (tmp_path / "results.tex").read_text()
+    assert (tmp_path / "figures/001-mine.png").read_text() == "mine"
+    (tmp_path / "index.html").write_text("mine")
+    assert "not part of an ssocl report" in refusal(capsys, "report", swept, out=tmp_path)
+    assert (tmp_path / "index.html").read_text() == "mine"

@@ -12,6 +12,7 @@ from avalanche_ssocl.runtime.formats import read_result
 from avalanche_ssocl.runtime.names import natural
 
 _UNLABELLED = ("command", "method", "probe", "data", "order", "eval_every", "gradients")
+_ALWAYS_SHOWN = ("encoder", "encoder method")
 _FINE_PRINT = ("data_digest", "encoder_digest", "version", "processor", "threads", "ranks")
 
 
@@ -69,6 +70,7 @@ def _describe(groups: list[Group]) -> None:
 
     keys = dict.fromkeys(key for group in groups for key in group.protocol)
     varying = [k for k in keys if len({repr(g.protocol[k]) for g in groups if k in g.protocol}) > 1]
+    varying += [key for key in _ALWAYS_SHOWN if key not in varying]
     plain = [key for key in varying if key not in (*_UNLABELLED, *_FINE_PRINT)]
     for group in groups:
         group.settings = shown(group, plain)

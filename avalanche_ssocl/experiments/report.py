@@ -25,6 +25,7 @@ MEASURES = {
     "gradient_similarity": "Gradient cosine",
     "train_seconds": "Seconds",
 }
+_FORMATS = ("pdf", "png")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
@@ -36,7 +37,7 @@ _PAGE = """<!doctype html>
 body {{ font: 15px system-ui, sans-serif; max-width: 90em; margin: 2em auto; padding: 0 1em }}
 table {{ border-collapse: collapse }} img {{ width: 36em; max-width: 100%; vertical-align: top }}
 th, td {{ padding: .3em .7em; border-bottom: 1px solid #ccc; text-align: left }}
-td:not(:nth-child(3)) {{ white-space: nowrap }}
+th, td:not(:nth-child(3)) {{ white-space: nowrap }}
 </style>
 <h1>ssocl report</h1>
 <p>Accuracies are percentages, as mean ± standard deviation over seeds. Runs share a row only if
@@ -86,10 +87,24 @@ def latex(table: pd.DataFrame) -> str:
     )
 
 
+def _clear(out: Path) -> None:
+    """Remove the figures that an earlier report lists, and refuse to overwrite anything else."""
+    index = out / "index.html"
+    page = index.read_text(encoding="utf-8", errors="replace") if index.exists() else ""
+    taken = [name for name in ("index.html", "results.csv", "results.tex") if (out / name).exists()]
+    if taken and "<title>ssocl report</title>" not in page:
+        raise ValueError(f"{out / taken[0]} is not part of an ssocl report: use a new folder")
+    for name in re.findall(r'<img id="([a-z0-9-]+)"', page):
+        for kind in _FORMATS:
+            (out / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
+
+
 def main(args: Namespace) -> None:
     """The command."""
     groups, out = find_groups(args.folders), Path(args.out)
+    _clear(out)
     (out / "figures").mkdir(parents=True, exist_ok=True)
+    (out / "index.html").write_text(_PAGE.format(body="<p>Unfinished.</p>"), encoding="utf-8")
     summary = summarise(groups)
     summary.map(as_text).to_csv(out / "results.csv", index=False, float_format="%.6g")
     table = readable(summary)
@@ -104,9 +119,10 @@ def main(args: Namespace) -> None:
             for title, figure in stream_figures(together, groups):
                 figure.suptitle(textwrap.fill(f"{title}: {stream}", 75), fontsize=10)
                 name = f"{next(numbers):03}-" + re.sub(r"[^a-z0-9]+", "-", title.lower())[:60]
-                for kind in ("pdf", "png"):
+                name = name.rstrip("-")
+                for kind in _FORMATS:
                     figure.savefig(path := out / "figures" / f"{name}.{kind}", dpi=130)
                 source = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
-                body.append(f'<img alt="{html.escape(title)}" src="{source}">')
+                body.append(f'<img id="{name}" alt="{html.escape(title)}" src="{source}">')
     (out / "index.html").write_text(_PAGE.format(body="\n".join(body)), encoding="utf-8")
     say(f"{table.to_string(index=False)}\nwrote {out / 'index.html'}")
