@@ -8,6 +8,7 @@ nav:
   - methods.md
   - runs.md
   - results.md
+  - papers.md
   - speed.md
   - extending.md
   - api.md
