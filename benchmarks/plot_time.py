@@ -28,6 +28,7 @@ if __name__ == "__main__":
     axes.set(xlabel="Training time on one CPU core (s)", ylabel="k-NN top-1 (%)")
     axes.set_title("One label-free pass over CIFAR-10, class after class", fontsize=11)
     axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", fontsize=8, frameon=False)
     figure.savefig(ROOT / "docs/accuracy-time.png", dpi=120)
