@@ -55,6 +55,11 @@ def protocol(result: dict[str, Any]) -> dict[str, Any]:
     return found | result["machine"] | {"version": result["versions"]["avalanche-ssocl"]}
 
 
+def _plain(value: Any) -> str:
+    """Whole floats lose their ``.0``. Names keep theirs."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
 def _describe(groups: list[Group]) -> None:
     """Sort the options that are not defaults into those that vary on the data, and the rest."""
 
@@ -62,7 +67,7 @@ def _describe(groups: list[Group]) -> None:
         options = OPTIONS[group.protocol["command"]]
         values = ((key, group.protocol.get(key)) for key in keys)
         return ", ".join(
-            key if value is True else f"{key}={str(value).removesuffix('.0')}"
+            key if value is True else f"{key}={_plain(value)}"
             for key, value in values
             if value is not None and value is not False
             if key not in options or value != options[key].default

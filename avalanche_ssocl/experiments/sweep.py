@@ -1,7 +1,7 @@
 """``ssocl sweep``: every cell of a grid, each in a process of its own."""
 
-import importlib
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import re
 import time
@@ -38,7 +38,7 @@ def _launcher() -> Any:
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
     multiprocessing.set_forkserver_preload(["avalanche_ssocl.experiments.run"])
-    importlib.import_module("multiprocessing.forkserver").ensure_running()
+    multiprocessing.forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
 
 
