@@ -1,33 +1,117 @@
-"""Memory and time per batch over a live stream of 500,000 images, with a tiny network."""
+"""Every label-free method, with its own optimiser, for 100,000 updates of a tiny network.
 
+python benchmarks/endurance.py [--updates N] [--method NAME]... > benchmarks/results/endurance.csv
+
+The stream is synthetic shapes at 16 px, class after class, over and over. A method fails if an
+update is skipped, if a weight or statistic passes `LIMIT`, or if k-NN ends no better than it began.
+"""
+
+import argparse
+import csv
+import sys
 import time
 from functools import partial
+from itertools import cycle
 
-import numpy as np
 import psutil
+import torch
 from timing import describe_machine
 from torch import nn
 
-from avalanche_ssocl import SSOCLStrategy, live_stream
-from avalanche_ssocl.evaluation import diagnostic_metrics, make_evaluator
+import avalanche_ssocl as ssocl
+from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
+from avalanche_ssocl.losses import InvarianceLoss, MCCLoss, TCRLoss
 from avalanche_ssocl.objectives import MultiCrop
+from avalanche_ssocl.streams import synthetic_data
+
+LIMIT = 1e4
+REPORTS = 10
+BATCH = 16
+
+
+def narrow(**terms):
+    """A method's own loss, on a head as small as the network."""
+    return partial(MultiCrop, terms=terms, widths=(64, 32))
+
+
+METHODS = {
+    "ssocl-fast": partial(ssocl.FastSSOCLStrategy, objective=narrow(mcc=(1.0, MCCLoss(0.18)))),
+    "ssocl": partial(
+        ssocl.SSOCLStrategy, objective=narrow(mcc=(200.0, MCCLoss()), tcr=(1.0, TCRLoss()))
+    ),
+    "emp-ssl": partial(
+        ssocl.EMPSSLStrategy,
+        objective=narrow(invariance=(200.0, InvarianceLoss()), tcr=(1.0, TCRLoss())),
+    ),
+    "minred": ssocl.MinRedStrategy,
+    "scale": ssocl.SCALEStrategy,
+}
+
+
+def tiny_network():
+    torch.manual_seed(0)
+    layers = []
+    for before, after, side in ((3, 16, 4), (16, 32, 2)):
+        layers += [nn.Conv2d(before, after, side, side), nn.BatchNorm2d(after), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def health(strategy, benchmark):
+    """k-NN accuracy, the largest weight norm and the largest batch-norm statistic."""
+    top1 = strategy.eval(benchmark.test_stream)["Top1/eval_phase/test_stream"]
+    state = strategy.objective.state_dict()
+    statistics = [value.abs().max() for name, value in state.items() if ".running_" in name]
+    return {
+        "updates": strategy.clock.train_iterations,
+        "top1": round(100 * top1, 1),
+        "weight_norm": round(max(p.norm().item() for p in strategy.objective.parameters()), 1),
+        "statistic": round(max(statistics).item(), 1),
+        "skipped": strategy.guard.skipped,
+        "memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+    }
+
+
+def endure(method, updates):
+    """Yield the `health` of ``method`` at the start, and after each tenth of the updates."""
+    benchmark = ssocl.online_benchmark(synthetic_data(200, 100, 16), batch_size=BATCH)
+    strategy = METHODS[method](
+        model=tiny_network(),
+        train_mb_size=BATCH,
+        mem_size=256,
+        knn_bank=benchmark.data.train,
+        evaluator=make_evaluator(OnlineAccuracy()),
+        seed=0,
+    )
+    stream = cycle(benchmark.train_stream)
+    for report in range(REPORTS + 1):
+        started, before = time.process_time(), strategy.clock.train_iterations
+        while strategy.clock.train_iterations < updates * report / REPORTS:
+            strategy.train(next(stream))
+        each = (time.process_time() - started) / max(1, strategy.clock.train_iterations - before)
+        yield {"method": method, **health(strategy, benchmark), "ms": round(1000 * each, 1)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--updates", type=int, default=100_000)
+    parser.add_argument("--method", action="append", choices=METHODS)
+    args = parser.parse_args()
+    describe_machine()
+    writer, failed = None, []
+    for method in args.method or METHODS:
+        rows = []
+        for row in endure(method, args.updates):
+            if writer is None:
+                writer = csv.DictWriter(sys.stdout, row, lineterminator="\n")
+                writer.writeheader()
+            writer.writerow(row)
+            sys.stdout.flush()
+            rows.append(row)
+        bounded = all(max(row["weight_norm"], row["statistic"]) < LIMIT for row in rows)
+        if not bounded or rows[-1]["skipped"] or rows[-1]["top1"] <= rows[0]["top1"]:
+            failed.append(method)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
 
 if __name__ == "__main__":
-    describe_machine()
-    rng = np.random.default_rng(0)
-    camera = (rng.integers(256, size=(16, 16, 3), dtype=np.uint8) for _ in range(500_000))
-    layers = nn.Conv2d(3, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
-    strategy = SSOCLStrategy(
-        model=nn.Sequential(*layers, nn.Flatten()),
-        objective=partial(MultiCrop, widths=(32, 16)),
-        n_views=2,
-        rehearsals=1,
-        evaluator=make_evaluator(diagnostic_metrics()),
-    )
-    started = time.perf_counter()
-    for experience in live_stream(camera):
-        strategy.train(experience)
-        if strategy.batches % 500 == 0:
-            each, started = (time.perf_counter() - started) / 500, time.perf_counter()
-            memory = psutil.Process().memory_info().rss / 1e6
-            print(f"{strategy.images:7,} images: {1000 * each:.1f} ms a batch, {memory:.0f} MB")
+    main()

@@ -70,3 +70,13 @@ def test_orthogonalise_keeps_the_singular_vectors_and_evens_the_values(shape):
     core = u.T @ orthogonalise(matrix) @ vh.T
     torch.testing.assert_close(core, core.diagonal().diag(), atol=1e-4, rtol=0)
     assert ((core.diagonal() - 1).abs() < 0.35).all()
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1, 4 * 8**0.5), (1e9, 1e9 * 0.99**200)])
+def test_muon_holds_a_growing_matrix_at_its_ceiling_and_lowers_a_grown_one(scale, expected):
+    p = torch.nn.Parameter(torch.nn.functional.normalize(torch.randn(8, 30), dim=(0, 1)) * scale)
+    muon = Muon([p], 0.1, warmup=1)
+    for _ in range(200):
+        p.grad = -p.detach() / p.detach().norm()
+        muon.step()
+    assert p.detach().norm() == pytest.approx(expected, rel=1e-3)

@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+ROW_NORM_CEILING = 4.0
+"""The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58,
+and the fast recipe's pass over CIFAR-10 ends below 3."""
+
 
 def orthogonalise(matrix: Tensor, steps: int = 3) -> Tensor:
     """Push the singular values towards one, by Newton-Schulz steps (Jordan et al. 2024)."""
@@ -22,7 +26,8 @@ class Muon(torch.optim.Optimizer):
     """Muon for matrices and filters, and Adam for biases and batch norm.
 
     Unlike ``torch.optim.Muon`` it takes convolutions, and each step is a fixed share of the
-    tensor's norm, so that one rate suits every network.
+    tensor's norm, so that one rate suits every network. Such steps would grow the norm
+    exponentially, so it is held at `ROW_NORM_CEILING`.
 
     Args:
         lr: That share. Adam's rate is a sixth of it.
@@ -66,8 +71,12 @@ class Muon(torch.optim.Optimizer):
         ahead = p.grad.lerp(mean, momentum).movedim(1, -1)
         matrix = ahead.flatten(1)
         direction = orthogonalise(matrix.bfloat16() if self.bfloat16 else matrix).to(p.dtype)
-        length = p.norm().clamp(min=1e-3) / (direction.norm() + 1e-12)
+        norm = p.norm()
+        length = norm.clamp(min=1e-3) / (direction.norm() + 1e-12)
         p.addcmul_(direction.reshape(ahead.shape).movedim(-1, 1), length, value=-rate)
+        # Weights loaded above the ceiling come down slowly enough for batch norm to follow.
+        limit = (norm * (1 - rate**2)).clamp(min=ROW_NORM_CEILING * len(p) ** 0.5)
+        p.mul_((limit / p.norm()).clamp(max=1))
 
     def _step_vectors(self, params: list[Any], rate: float, steps: int) -> None:
         grads = [p.grad for p in params]
