@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from helpers import differences
 
-from avalanche_ssocl.buffers import BUFFERS, ClassBalancedStore, CosineBuffer
+from avalanche_ssocl.buffers import BUFFERS, ClassBalancedStore, CosineBuffer, cosine
 from avalanche_ssocl.buffers.cosine import most_redundant
 from avalanche_ssocl.buffers.psa import part_and_select
 from avalanche_ssocl.plugins import RehearsalPlugin
@@ -114,3 +114,11 @@ def test_balanced_store_drops_from_the_largest_class():
         assert len(set(rows[:, 1])) == len(store)
     assert len(set(store.draw(100))) == 30
     assert not differences(store.state_dict(), copy.deepcopy(store).state_dict())
+
+
+@pytest.mark.parametrize("rows", [1, 7, 59])
+def test_eviction_is_the_same_in_blocks(rows, monkeypatch):
+    features = torch.nn.functional.normalize(torch.randn(60, 5))
+    whole = cosine.most_redundant(features, 40)
+    monkeypatch.setattr(cosine, "_BLOCK_VALUES", 60 * rows)
+    assert cosine.most_redundant(features, 40).equal(whole)

@@ -39,7 +39,7 @@ def test_the_option_table_matches_the_library():
 
 def test_result_file(trained):
     _, result = trained
-    counts = {"format": 1, "images": 120, "updates": 12, "resumed_from": 0, "bank_size": 120}
+    counts = {"format": 2, "images": 120, "updates": 12, "resumed_from": 0, "bank_size": 120}
     assert result.items() >= {**counts, "test_size": 60, "image_size": 16}.items()
     assert sum(result["buffer_classes"].values()) == 30 and len(result["buffer_classes"]) == 10
     assert min(result[key] for key in ("train_seconds", "eval_seconds", "peak_memory_mb")) > 0
@@ -87,7 +87,12 @@ def test_changed_files_are_a_different_run(folder, tmp_path, capsys):
         ({"encoder": "no/such/run", "backbone": None}, "no/such/run"),
         ({"holdout": 500}, "holdout"),
         ({"method": "slda"}, "--rehearsals does not apply to slda"),
-        ({"views": 10**6, "image_size": 64}, "lower n_views"),
+        ({"views": 1000, "image_size": 512, "batch_size": 10_000}, "lower n_views"),
+        ({"views": 10**10}, "--views must be at most 1,000"),
+        ({"image_size": 8000}, "--image-size must be at most 2,048"),
+        ({"mem_size": 10**30}, "--mem-size must be at most"),
+        ({"mem_size": 10**8, "image_size": 512}, "a buffer of 100,000,000 images"),
+        ({"rehearsals": 1e12}, "--rehearsals must be at most"),
     ],
 )
 def test_mistakes_get_one_line(change, message, folder, tmp_path, capsys):
@@ -121,7 +126,7 @@ def test_eval_repeats_the_runs_score(trained, folder, tmp_path):
     seen = ssocl(
         "eval", encoder=out, data=folder / "train", out=tmp_path / "c", probe="linear", lr=3
     )
-    assert seen["bank_size"] == 96 and seen["top5"] > 60
+    assert seen["bank_size"] == 100 and seen["top5"] > 60
 
 
 def test_embed(trained, folder, tmp_path):

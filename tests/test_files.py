@@ -3,14 +3,17 @@ import struct
 import unicodedata
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import write_image
+from helpers import tiny, tiny_net, write_image
 from PIL import Image
 
-from avalanche_ssocl import online_benchmark
+from avalanche_ssocl import live_stream, online_benchmark
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.streams import load_data
+from avalanche_ssocl.streams.decoding import readable_extensions
 from avalanche_ssocl.streams.files import decode
 
 GREY = np.add.outer(np.arange(24) * 4, np.arange(32) * 5).astype(np.uint8)
@@ -75,8 +78,9 @@ def test_clutter_and_other_names_change_nothing(folder, split, tmp_path):
 
 def test_labels_do_not_shift_when_a_split_lacks_a_class(tmp_path):
     decomposed = unicodedata.normalize("NFD", "é")
-    for name in ("train/a", "train/c", "train/é", "test/b", "test/c", f"test/{decomposed}"):
-        write_image(tmp_path / name / "0.png")
+    names = ("train/a", "train/c", "train/é", "test/b", "test/c", f"test/{decomposed}")
+    for value, name in enumerate(names):
+        write_image(tmp_path / name / "0.png", value=value)
     data = load_data(tmp_path)
     assert data.classes == ["a", "b", "c", "é"]
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([0, 2, 3], [1, 2, 3])
@@ -93,7 +97,7 @@ def test_a_flat_folder_streams_in_frame_order_without_labels(tmp_path):
 def test_bare_class_folders_hold_out_a_fifth_even_with_a_class_called_train(tmp_path):
     for name in ("bus", "train"):
         for index in range(10):
-            write_image(tmp_path / name / f"{index}.png")
+            write_image(tmp_path / name / f"{index}.png", value=10 * len(name) + index)
     data = load_data(tmp_path)
     assert data.classes == ["bus", "train"] and data.test.labels.tolist() == [0, 0, 1, 1]
     assert sorted([*data.train.rows.tolist(), *data.test.rows.tolist()]) == list(range(20))
@@ -132,7 +136,7 @@ def test_unreadable_images_are_skipped_and_named(folder, tmp_path):
     assert sum(len(experience.dataset) for experience in benchmark.train_stream) == 120
     skipped = benchmark.data.skipped
     assert set(skipped) == {str(root / "train/disc" / name) for name in bad}
-    assert "2^30 pixels" in skipped[str(root / "train/disc/huge.png")]
+    assert "over the limit of" in skipped[str(root / "train/disc/huge.png")]
 
 
 def test_a_mostly_unreadable_folder_is_an_error(tmp_path):
@@ -141,3 +145,91 @@ def test_a_mostly_unreadable_folder_is_an_error(tmp_path):
         (tmp_path / f"{index}.jpg").write_text("no")
     with pytest.raises(ValueError, match=r"most images are unreadable \(3 of 4\)"):
         load_data(tmp_path)
+
+
+def write_deep(path, pixels):
+    """OpenCV writes what Pillow cannot: 16-bit colour."""
+    cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels)
+
+
+@pytest.mark.parametrize("kind", ["png", "tif", "pnm"])
+@pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_any_number_of_bits_in_a_16_bit_file(bits, image, kind, tmp_path):
+    write_deep(tmp_path / f"a.{kind}", np.round(image / 255 * (2**bits - 1)).astype(np.uint16))
+    assert (
+        decode(str(tmp_path / f"a.{kind}")).permute(1, 2, 0).numpy() == np.atleast_3d(image)
+    ).all()
+
+
+@pytest.mark.parametrize("maxval", [63, 1000, 4095])
+def test_a_pgms_maxval_is_white(maxval, tmp_path):
+    values = np.round(GREY / 255 * maxval).astype(">u2" if maxval > 255 else "u1")
+    (tmp_path / "a.pgm").write_bytes(f"P5 32 24 {maxval} ".encode() + values.tobytes())
+    assert np.abs(decode(str(tmp_path / "a.pgm"))[0].numpy().astype(int) - GREY).max() <= 2
+
+
+def as_streamed(image):
+    return next(iter(live_stream([image]))).image_set.read().x[0]
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("f4", 1), ("f4", 255), ("i4", 4095), ("i4", 65535)])
+def test_float_and_32_bit_images_as_files_and_from_pil(dtype, white, tmp_path):
+    image = Image.fromarray((GREY[:, -24:] / 255 * white).astype(dtype))
+    image.save(tmp_path / "a.tif")
+    for pixels in (decode(str(tmp_path / "a.tif")), as_streamed(image)):
+        assert (pixels.numpy() == GREY[:, -24:]).all()
+
+
+def test_a_dark_frame_stays_dark_among_its_neighbours(tmp_path):
+    frames = [np.full((8, 8), value, np.uint16) for value in (4000, 800, 160)]
+    for index, frame in enumerate(frames):
+        write_deep(tmp_path / f"{index}.png", frame)
+    live = next(iter(live_stream(frames))).image_set
+    for images in (load_data(tmp_path).train, load_data((frames, None)).train, live):
+        assert images.read().x[:, 0, 0, 0].tolist() == [249, 50, 10]
+
+
+@pytest.mark.parametrize("kind", ["tif", "png", "avif", "webp", "heic"])
+def test_alpha_is_dropped(kind, tmp_path):
+    readable_extensions()  # Registers HEIC with Pillow.
+    image = Image.fromarray(COLOUR)
+    image.putalpha(100)
+    image.save(tmp_path / f"a.{kind}", **{} if kind == "tif" else {"quality": 100})
+    pixels = decode(str(tmp_path / f"a.{kind}")).permute(1, 2, 0).numpy()
+    assert np.abs(pixels.astype(int) - COLOUR).mean() < 3
+
+
+@pytest.mark.parametrize("kind", ["jpg", "tif", "avif", "webp", "heic"])
+@pytest.mark.parametrize(("orientation", "stored"), [(6, np.rot90), (2, np.fliplr)])
+def test_orientation_is_applied_to_files_and_to_pil_images(orientation, stored, kind, tmp_path):
+    readable_extensions()
+    upright, exif, path = COLOUR[:, :24], Image.Exif(), tmp_path / f"a.{kind}"
+    exif[0x0112] = orientation
+    Image.fromarray(stored(upright)).save(path, exif=exif.tobytes())
+    for pixels in (decode(str(path)), as_streamed(Image.open(path))):
+        assert np.abs(pixels.permute(1, 2, 0).numpy().astype(int) - upright).mean() < 4
+
+
+def test_a_jpeg_needs_no_end_marker(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (32, 32, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg")
+    (tmp_path / "b.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-2])
+    assert decode(str(tmp_path / "b.jpg")).equal(decode(str(tmp_path / "a.jpg")))
+
+
+@pytest.mark.parametrize("source", ["folder", "live", "pair"])
+@pytest.mark.parametrize(("crop", "lit"), [(None, 2), (1.0, 0)])
+def test_the_side_of_a_wide_frame_is_kept_unless_the_encoder_crops(crop, lit, source, tmp_path):
+    frame = torch.zeros(3, 288, 512, dtype=torch.uint8)
+    frame[:, :, :64] = 255
+    write_image(tmp_path / "0.png", frame)
+    data = tmp_path if source == "folder" else ([frame], None)
+    stream = live_stream([frame]) if source == "live" else online_benchmark(data).train_stream
+    strategy = tiny(model=Encoder(tiny_net(), 16, crop=crop))
+    strategy.train(stream)
+    stored = strategy.rehearsal.store.images
+    assert (stored[0, 0, 8] > 128).sum() == lit
+    torch.testing.assert_close(
+        strategy.embed(frame[None]), strategy.embed(stored), atol=0.01, rtol=0
+    )

@@ -43,8 +43,7 @@ def test_logits_never_become_the_features(model, size, width):
 
 def test_feature_layer_names_a_layer():
     model = nn.Sequential(tiny_net(), nn.Linear(16, 10))
-    with pytest.warns(UserWarning, match="feature_layer"):
-        assert Encoder(model, 16).dim == 10
+    assert Encoder(model, 16).dim == 16 and Encoder(model, 16, feature_layer="").dim == 10
     assert Encoder(model, 16, feature_layer="0.0").dim == 8
     with pytest.raises(ValueError, match="'pool' is not in the model"):
         Features(model, "pool")

@@ -139,9 +139,10 @@ def test_sigkill_at_random_moments_and_during_a_save(folder, unbroken, tmp_path)
     assert len(list(tmp_path.glob("checkpoint*"))) == 2 and not any(tmp_path.glob(".partial-*"))
 
 
-def test_ctrl_c_and_sigterm_save_first(folder, unbroken, tmp_path):
+def test_ctrl_c_sigterm_and_sighup_save_first(folder, unbroken, tmp_path):
     log = tmp_path / "metrics.csv"
-    for number, update in ((signal.SIGINT, "\n3,"), (signal.SIGTERM, "\n20,")):
+    moments = {signal.SIGINT: "\n3,", signal.SIGHUP: "\n12,", signal.SIGTERM: "\n20,"}
+    for number, update in moments.items():
         reached = lambda update=update: log.exists() and update in log.read_text()  # noqa: E731
         errors, status = interrupt(folder, tmp_path, reached, number)
         assert status == 130 and f"saved at step {newest(tmp_path)}" in errors
@@ -230,6 +231,15 @@ def test_unfinished_folders_of_format_1_still_resume(command, tmp_path):
     assert result["updates"] == {stored_run: 12, stored_pretrain: 3}[command]
 
 
+def with_keys_of(old, new):
+    """``new`` without the entries that later formats have added."""
+    if isinstance(old, dict):
+        return {key: with_keys_of(value, new[key]) for key, value in old.items()}
+    if isinstance(old, list | tuple) and len(old) == len(new):
+        return [with_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
 def test_files_of_format_1_still_open():
     expected = load_state(STORED / "format-1/expected.safetensors")
     encoder = load_encoder(STORED / "format-1")
@@ -238,6 +248,6 @@ def test_files_of_format_1_still_open():
     for name in ("SSOCLStrategy", *LABELLED):
         state, strategy = load_state(STORED / f"format-1/{name}.safetensors"), tiny(name)
         strategy.load_state_dict(state)
-        assert not differences(state, strategy.state_dict())
+        assert not differences(state, with_keys_of(state, strategy.state_dict()))
         strategy.train(experiences(expected["images"], torch.arange(4)))
         assert strategy.images == 24

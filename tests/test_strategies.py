@@ -62,7 +62,7 @@ def noise(count, size=16):
 
 def learned(strategy):
     state = strategy.state_dict()
-    return {key: state[key] for key in state.keys() - {"evaluator", "probe", "clock"}}
+    return {key: state[key] for key in state.keys() - {"evaluator", "probe", "clock", "online"}}
 
 
 def test_defaults_are_the_papers():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
 
 
 class ClassBalancedStore:
@@ -24,6 +24,7 @@ class ClassBalancedStore:
 
     def __init__(self, capacity: int, seed: int) -> None:
         at_least(1, mem_size=capacity)
+        at_most(LIMITS["mem_size"], mem_size=capacity)
         self.capacity, self.size = capacity, 0
         self.rng = np.random.default_rng(seed)
         self.rows = np.empty(0)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
 
 Embed = Callable[[Tensor], Tensor]
 """Maps stored images to ``(n, dim)`` features, without gradients."""
@@ -30,6 +30,7 @@ class Buffer(ABC):
 
     def __init__(self, capacity: int) -> None:
         at_least(1, mem_size=capacity)
+        at_most(LIMITS["mem_size"], mem_size=capacity)
         self.capacity = capacity
         self.seen = 0
         self.n_fields = 0
@@ -104,6 +105,11 @@ class Buffer(ABC):
             for column in self._columns.values():
                 column[to] = column[origin]
         self._size = self.capacity
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the filled rows alone. `add` reserves the rest again."""
+        filled = {name: self.column(name).clone() for name in self._columns}
+        return vars(self) | {"_columns": filled}
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows and the counters."""

@@ -7,6 +7,9 @@ from torch import Tensor
 from avalanche_ssocl.buffers.base import Buffer, Embed
 from avalanche_ssocl.losses.base import unit
 
+_BLOCK_VALUES = 2**25
+"""The most cosines held at once (128 MiB), so that memory does not grow with the square."""
+
 
 def most_redundant(features: Tensor, count: int) -> Tensor:
     """Remove, ``count`` times, the row most like a remaining one, and return those rows.
@@ -18,20 +21,29 @@ def most_redundant(features: Tensor, count: int) -> Tensor:
     >>> most_redundant(unit(torch.tensor([[0.0, 1], [1, 0], [1, 0.1]])), 1)
     tensor([1])
     """
-    cosines = (features @ features.T).cpu().numpy()
-    size = len(cosines)
-    penalty = np.zeros(size, dtype=cosines.dtype)
+    size = len(features)
+    block_rows = max(1, _BLOCK_VALUES // size)
     scores = np.full(size, -np.inf)
     partners = np.full(size, -1)
-    for row in range(size - 1):
-        partners[row] = row + 1 + cosines[row, row + 1 :].argmax()
-    scores[:-1] = cosines[np.arange(size - 1), partners[:-1]]
+    for start in range(0, size, block_rows):
+        block = (features[start : start + block_rows] @ features[start:].T).cpu().numpy()
+        for offset in range(min(block_rows, size - 1 - start)):
+            later = block[offset, offset + 1 :]
+            best = later.argmax()
+            partners[start + offset] = start + offset + 1 + best
+            scores[start + offset] = later[best]
 
+    def cosines_after(row: int) -> np.ndarray:
+        if size <= block_rows:
+            return block[row, row + 1 :]
+        return (features[row + 1 :] @ features[row]).cpu().numpy()
+
+    penalty = np.zeros(size, dtype=block.dtype)
     removed: list[int] = []
     while len(removed) < count:
         row = int(scores.argmax())
         if penalty[partners[row]]:
-            later = cosines[row, row + 1 :] + penalty[row + 1 :]
+            later = cosines_after(row) + penalty[row + 1 :]
             partners[row], scores[row] = row + 1 + later.argmax(), later.max()
         else:
             removed.append(row)

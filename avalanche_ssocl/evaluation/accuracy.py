@@ -2,11 +2,20 @@
 
 from typing import Any
 
+import torch
 from avalanche.evaluation.metric_results import MetricValue
 
-from avalanche_ssocl.evaluation.base import ClassAccuracyMetric, ClassTally, StreamMetric
+from avalanche_ssocl.evaluation.base import (
+    ClassAccuracyMetric,
+    ClassTally,
+    StreamMetric,
+    batch_tasks,
+)
 from avalanche_ssocl.evaluation.probe import KNNProbe
+from avalanche_ssocl.heads.tasks import MOST_CLASSES, share_labels
+from avalanche_ssocl.models import Features
 from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.taps import Tap
 
 
 class OnlineAccuracy(ClassAccuracyMetric):
@@ -16,7 +25,8 @@ class OnlineAccuracy(ClassAccuracyMetric):
     evaluation since training began.
 
     Args:
-        per_class: Also emit ``Top1_Class/LABEL``.
+        per_class: Also emit ``Top1_Class/LABEL``, or ``Top1_Class/Task001/LABEL`` if tasks share
+            label numbers.
     """
 
     def __init__(self, per_class: bool = False) -> None:
@@ -38,8 +48,11 @@ class OnlineAccuracy(ClassAccuracyMetric):
             total, count = self.totals.get(stream, (0.0, 0))
             self.totals[stream] = total + values["Top1"], count + 1
             values["Top1_Mean"] = (total + values["Top1"]) / (count + 1)
-        for label in sorted(tally.rows) if self.per_class else ():
-            values[f"Top1_Class/{label}"] = tally.accuracy(classes=[label])
+        by_task = share_labels(torch.tensor(list(tally.rows)))
+        for key in sorted(tally.rows) if self.per_class else ():
+            task, label = divmod(key, MOST_CLASSES)
+            name = f"Task{task:03}/{label}" if by_task else label
+            values[f"Top1_Class/{name}"] = tally.accuracy(classes=[key])
         return self.emit(strategy, values)
 
 
@@ -58,19 +71,23 @@ class KNNAccuracy(StreamMetric):
         self.probe, self.feature_layer = KNNProbe(bank), feature_layer
         self.tally = ClassTally()
         self._embed: FrozenFeatures | None = None
+        self._tap: Tap | None = None
 
     def before_eval(self, strategy: Any) -> None:
         """Embed the bank."""
         self.tally = ClassTally()
         self._embed = getattr(strategy, "embed", None) or FrozenFeatures(
-            strategy.model, strategy.device, feature_layer=self.feature_layer
+            strategy.model, strategy.device, feature_layer=self._tap or self.feature_layer
         )
         self.probe.refresh(self._embed)
+        if isinstance(self._embed.model, Features):
+            self._tap = self._embed.model.tap
 
     def after_eval_iteration(self, strategy: Any) -> None:
         """Count the batch."""
         assert self._embed is not None
-        self.tally.add(self.probe.scores(self._embed(strategy.mb_x)), strategy.mb_y)
+        scores = self.probe.scores(self._embed(strategy.mb_x), tasks=batch_tasks(strategy))
+        self.tally.add(scores, strategy.mb_y)
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         """Emit the values."""
@@ -88,7 +105,8 @@ class SmallBankAccuracy(StreamMetric):
 
     def after_eval_iteration(self, strategy: Any) -> None:
         """Count the batch."""
-        self.tally.add(strategy.probe.scores(strategy.mb_features, limit=self.size), strategy.mb_y)
+        scores = strategy.probe.scores(strategy.mb_features, 0, self.size, batch_tasks(strategy))
+        self.tally.add(scores, strategy.mb_y)
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         """Emit the value."""

@@ -24,6 +24,12 @@ class MetricsCSVLogger(BaseLogger):
         self.path, self.length = Path(path), 0
         self._rows: list[tuple[int, str, float]] = []
 
+    def _refuse_foreign_file(self) -> None:
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                if not _HEADER.startswith(file.read(len(_HEADER))):
+                    raise FileExistsError(f"{self.path} is not a log of ours: use another path")
+
     def log_metrics(self, metric_values: list[Any]) -> None:
         """Append the rows, over anything that a run wrote after its checkpoint."""
         if not metric_values:
@@ -31,6 +37,8 @@ class MetricsCSVLogger(BaseLogger):
         super().log_metrics(metric_values)
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(self._rows)
         rows, self._rows = text.getvalue().encode(), []
+        if not self.length:
+            self._refuse_foreign_file()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as file:
             self.length = min(self.length, file.tell())

@@ -9,6 +9,13 @@ from torch import Tensor
 
 from avalanche_ssocl.buffers import Buffer, ReservoirBuffer
 from avalanche_ssocl.heads.knn import knn_scores, nearest
+from avalanche_ssocl.heads.tasks import (
+    MOST_CLASSES,
+    class_keys,
+    in_task,
+    label_of,
+    share_labels,
+)
 from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.frozen import FrozenFeatures
@@ -16,7 +23,7 @@ from avalanche_ssocl.optim.guard import all_finite
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.streams.adapters import image_sets
 from avalanche_ssocl.streams.data import balanced_places
-from avalanche_ssocl.streams.images import ArraySource, Batch, ImageSet
+from avalanche_ssocl.streams.images import UNLABELLED, ArraySource, Batch, ImageSet
 
 SAMPLE_IMAGES = 10_000
 SAMPLE_BYTES = 2**28
@@ -33,16 +40,28 @@ def embed_shared(embed: FrozenFeatures, x: Tensor) -> Tensor:
 def embed_all(embed: FrozenFeatures, data: Any, batch_size: int = 256) -> Batch:
     """The features, labels and rows of an image set, a dataset or a stream."""
     model = embed.model
-    size, crop = (model.size, model.crop) if isinstance(model, Encoder) else (None, 1.0)
+    size, framing = (model.size, model.framing) if isinstance(model, Encoder) else (None, None)
     parts = [
         batch._replace(x=embed_shared(embed, batch.x))
-        for images in image_sets(data, embed.raw, size, crop)
+        for images in image_sets(data, embed.raw, size, framing)
         for batch in images.batches(batch_size)
         if len(batch.y)
     ]
     if not parts:
         raise ValueError("there are no readable images to embed")
     return Batch(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def refuse_trained_on(encoder: Encoder, test: ImageSet) -> None:
+    """Refuse to score ``encoder`` on images whose labels it was trained on."""
+    if not len(encoder.labelled_images):
+        return
+    known = int(torch.isin(test.keys(), encoder.labelled_images).sum())
+    if known > test.source.tolerated_copies * len(test):
+        raise ValueError(
+            f"the encoder was trained on {known:,} of the {len(test):,} test images, with their"
+            " labels: test on other images, or pre-train with the same test set or --holdout"
+        )
 
 
 class KNNProbe:
@@ -60,24 +79,28 @@ class KNNProbe:
         self.bank = bank
         self.sample = ReservoirBuffer(SAMPLE_IMAGES)
         self.buffer_labels = self._buffer_ids = torch.empty(0, dtype=torch.long)
-        self._features = self._labels = self._rows = torch.empty(0)
+        self._features = self._keys = self._rows = torch.empty(0)
+        self._by_task = False
         self._identity: object = None
 
     @property
     def size(self) -> int:
         """Images in the bank at the last evaluation."""
-        return len(self._labels)
+        return len(self._keys)
 
-    def observe(self, images: Tensor, labels: Tensor, buffer: Buffer) -> None:
+    def observe(self, images: Tensor, labels: Tensor, tasks: Tensor, buffer: Buffer) -> None:
         """Take note of a stream batch that ``buffer`` has just been offered."""
-        ids = torch.cat([self._buffer_ids, torch.arange(buffer.seen - len(labels), buffer.seen)])
+        arrived = torch.arange(buffer.seen - len(labels), buffer.seen)
+        ids, known = torch.cat([self._buffer_ids, arrived]), torch.cat([self.buffer_labels, labels])
         self._buffer_ids = torch.from_numpy(np.sort(buffer.ids.numpy()))
         kept = torch.from_numpy(ids.numpy().searchsorted(self._buffer_ids.numpy()))
-        self.buffer_labels = torch.cat([self.buffer_labels, labels])[kept]
-        if self.bank is None and (labelled := labels >= 0).any():
+        # An interrupted batch may have reached the buffer without its labels reaching us.
+        self.buffer_labels = torch.where(ids[kept] == self._buffer_ids, known[kept], UNLABELLED)
+        # Training needs no labels, so those that `class_keys` refuses are left to evaluation.
+        if self.bank is None and (labelled := (labels >= 0) & (labels < MOST_CLASSES)).any():
             self.sample.capacity = max(1, min(SAMPLE_IMAGES, SAMPLE_BYTES // images[0].nbytes))
-            fields = [images.cpu(), labels]
-            self.sample.add(fields if labelled.all() else [field[labelled] for field in fields])
+            images = images.cpu() if labelled.all() else images.cpu()[labelled]
+            self.sample.add([images, class_keys(labels[labelled], tasks[labelled])])
             self.sample.evict(unit)
 
     def refresh(self, embed: FrozenFeatures, batch_size: int = 256) -> None:
@@ -93,22 +116,37 @@ class KNNProbe:
             )
             return
         bank = ImageSet(ArraySource(*self.sample[:])) if self.bank is None else self.bank  # type: ignore[arg-type]
-        features, labels, _, self._rows = embed_all(embed, bank, batch_size)
+        features, labels, tasks, self._rows = embed_all(embed, bank, batch_size)
         if labels.min() < 0:
             raise ValueError("knn_bank needs a whole-number label of 0 or more for every image")
-        self._features, self._labels = unit(features), labels.to(features.device)
-        self._identity = identity
+        keys = labels if self.bank is None else class_keys(labels, tasks)  # The sample holds keys.
+        self._features, self._keys = unit(features), keys.to(features.device)
+        self._by_task, self._identity = share_labels(keys), identity
 
-    def scores(self, features: Tensor, n_classes: int = 0, limit: int | None = None) -> Tensor:
+    def scores(
+        self,
+        features: Tensor,
+        n_classes: int = 0,
+        limit: int | None = None,
+        tasks: Tensor | None = None,
+    ) -> Tensor:
         """The logarithm of each class's share of the vote, at least ``n_classes`` wide.
 
-        With a ``limit``, only a fixed sample of that many bank images votes.
+        With a ``limit``, only a fixed sample of that many bank images votes. If tasks share label
+        numbers, only the images of each query's own task do.
         """
         if not self.size:
             return features.new_zeros(len(features), max(n_classes, 2)).log_softmax(dim=1)
-        width = max(n_classes, int(self._labels.max()) + 1)
-        voters = slice(None) if limit is None else balanced_places(self._labels.cpu(), limit)
-        return knn_scores(features, self._features[voters], self._labels[voters], width).log()
+        width = max(n_classes, int(label_of(self._keys).max()) + 1)
+        voters = slice(None) if limit is None else balanced_places(self._keys.cpu(), limit)
+        bank, keys = self._features[voters], self._keys[voters]
+        if tasks is None or not self._by_task:
+            return knn_scores(features, bank, label_of(keys), width).log()
+        shares = features.new_zeros(len(features), width)
+        for task in tasks.unique().tolist():
+            asking, own = tasks == task, in_task(keys, task)
+            shares[asking] = knn_scores(features[asking], bank[own], label_of(keys[own]), width)
+        return shares.log()
 
     def neighbours(self, features: Tensor, count: int) -> Tensor:
         """The source rows of each feature's nearest bank images."""
@@ -117,7 +155,7 @@ class KNNProbe:
     def __getstate__(self) -> dict[str, Any]:
         """Leave the bank's features out of Avalanche's checkpoints."""
         empty = torch.empty(0)
-        return {**vars(self), "_features": empty, "_labels": empty, "_identity": None}
+        return {**vars(self), "_features": empty, "_keys": empty, "_identity": None}
 
     def state_dict(self) -> dict[str, Any]:
         """The sample and the buffer's labels. A bank that was passed in is not included."""

@@ -1,12 +1,15 @@
 """An evaluator's state as plain data. Avalanche's metrics have no ``state_dict`` of their own."""
 
 import copy
+import sys
 from typing import Any
 
 import torch
+from avalanche.evaluation import Metric
+from avalanche.evaluation.metrics.amca import AverageMeanClassAccuracy
 from avalanche.training.plugins import EvaluationPlugin
 
-_OBJECT = "__object__"
+_OBJECT, _CLASS, _SET = "__object__", "__class__", "__set__"
 _PLAIN = (bool, int, float, str, type(None), torch.Tensor)
 
 
@@ -17,6 +20,8 @@ def _capture(value: Any) -> Any:
     if isinstance(value, dict):
         pairs = ((key, _capture(item)) for key, item in value.items())
         return {key: item for key, item in pairs if item is not Ellipsis}
+    if isinstance(value, set) and all(isinstance(item, int | str) for item in value):
+        return {_SET: sorted(value, key=repr)}
     if isinstance(value, list | tuple):
         items = [_capture(item) for item in value]
         if any(item is Ellipsis for item in items):
@@ -25,15 +30,33 @@ def _capture(value: Any) -> Any:
     if isinstance(value, torch.nn.Module) or not hasattr(value, "__dict__") or callable(value):
         return Ellipsis
     is_metric = hasattr(value, "reset") or hasattr(value, "accuracy")
-    return {_OBJECT: _capture(vars(value))} if is_metric else Ellipsis
+    kind = (type(value).__module__, type(value).__qualname__)
+    return {_OBJECT: _capture(vars(value)), _CLASS: kind} if is_metric else Ellipsis
+
+
+def _new_metric(state: dict[str, Any]) -> Any:
+    """A blank for a metric that another one made as it ran, such as one for each stream."""
+    if _CLASS not in state:  # Format 1 names no class. This is the one that Avalanche makes so.
+        return AverageMeanClassAccuracy() if "_class_accuracies" in state[_OBJECT] else None
+    module, name = state[_CLASS]
+    kind = getattr(sys.modules.get(module), name, None)
+    if not isinstance(kind, type) or Metric not in kind.__mro__:
+        raise ValueError(f"cannot restore the metric {module}.{name}: import it first")
+    try:
+        return kind()
+    except TypeError:  # It takes arguments, which are among the attributes that follow.
+        return object.__new__(kind)
 
 
 def _restore(current: Any, state: Any) -> Any:
     """Put ``state`` back, into the objects that a new evaluator already has."""
     if isinstance(state, dict) and _OBJECT in state:
+        current = _new_metric(state) if current is None else current
         for name, item in state[_OBJECT].items() if current is not None else ():
             setattr(current, name, _restore(getattr(current, name, None), item))
         return current
+    if isinstance(state, dict) and _SET in state:
+        return set(state[_SET])
     if isinstance(state, dict):
         target = current if isinstance(current, dict) else {}
         make = getattr(target, "default_factory", None) or (lambda: None)
@@ -41,8 +64,9 @@ def _restore(current: Any, state: Any) -> Any:
         target.clear()
         target.update(restored)
         return target
-    if isinstance(state, list) and isinstance(current, list) and len(state) == len(current):
-        return [_restore(old, item) for old, item in zip(current, state, strict=True)]
+    if isinstance(state, list):
+        olds = current if isinstance(current, list) and len(state) == len(current) else None
+        return [_restore(olds[index] if olds else None, item) for index, item in enumerate(state)]
     return copy.deepcopy(state)
 
 

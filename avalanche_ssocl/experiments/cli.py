@@ -13,7 +13,9 @@ from typing import Any, NoReturn
 
 from avalanche_ssocl import __version__
 from avalanche_ssocl.experiments.options import OPTIONS, check_method_options, flag
-from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.checks import at_least, at_most
+from avalanche_ssocl.runtime.console import Forgiving, is_first_rank
+from avalanche_ssocl.runtime.names import printable
 
 COMMANDS = {
     "demo": "learn from a small stream in about two minutes",
@@ -24,6 +26,7 @@ COMMANDS = {
     "sweep": "run a grid of experiments",
     "report": "turn run folders into a page, tables and figures",
 }
+_MOST_PIXELS = 2**30
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,24 +73,36 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for name, option in OPTIONS.get(args.command, {}).items():
         if option.minimum is not None:
             at_least(option.minimum, **{flag(name): getattr(args, name)})
+        if option.maximum is not None:
+            at_most(option.maximum, **{flag(name): getattr(args, name)})
     check_method_options(args)
     return args
 
 
 def _show_messages() -> None:
     """Print our own notes on the first rank, and keep libraries' notices out of the way."""
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     warnings.filterwarnings("ignore", module="qpsolvers")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     log = logging.getLogger("avalanche_ssocl")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    log.handlers, log.propagate = [logging.StreamHandler(Forgiving(sys.stderr))], False
+    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+
+
+def _allow_large_photos() -> None:
+    """Pillow's own limit is below a 200-megapixel phone's. It refuses at twice this setting."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2
 
 
 def say(text: str) -> None:
     """Print a result, once however many ranks there are."""
-    if os.environ.get("RANK", "0") == "0":
-        print(text, flush=True)
+    if is_first_rank():
+        Forgiving(sys.stdout).write(printable(text) + "\n")
+
+
+def _complain(text: str) -> None:
+    Forgiving(sys.stderr).write(f"ssocl: {printable(text)}\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -96,19 +111,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = parse(arguments)
         _show_messages()
+        _allow_large_photos()
         # Huge pages spare Linux a page fault for every 4 KiB of activations. torch reads this once.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         name = {"eval": "evaluate"}.get(args.command, args.command)
         importlib.import_module(f"avalanche_ssocl.experiments.{name}").main(args)
     except KeyboardInterrupt as stop:
-        print(f"ssocl: stopped; {str(stop) or 'run the same command to resume'}", file=sys.stderr)
+        _complain(f"stopped; {str(stop) or 'run the same command to resume'}")
         return 130
     except Exception as error:
         if os.environ.get("SSOCL_DEBUG"):
             raise
         ours = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
         kind = "" if isinstance(error, ours) else f"{type(error).__name__}: "
-        print(f"ssocl: error: {kind}{' '.join(str(error).split())}", file=sys.stderr)
+        _complain(f"error: {kind}{' '.join(str(error).split())}")
         return 2
     finally:
         signal.signal(signal.SIGTERM, previous)

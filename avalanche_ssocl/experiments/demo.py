@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from avalanche_ssocl.experiments.cli import parse, say
-from avalanche_ssocl.experiments.options import flag
+from avalanche_ssocl.experiments.options import as_flags
 from avalanche_ssocl.experiments.run import run, summary
 
 
@@ -20,7 +20,7 @@ def main(args: Namespace) -> None:
     options = vars(args) | {"out": out, "method": "ssocl-fast", "per_class": 1000}
     options |= {"max_batches": 500, "bank_size": 5000, "test_size": 2000, "eval_every": 20}
     given = {key: value for key, value in options.items() if value and key != "command"}
-    result = run(parse(["run", *(f"{flag(key)}={value}" for key, value in given.items())]))
+    result = run(parse(["run", *as_flags(given)]))
     say(summary(result))
     if curve := result["curve"]:
         figure = Figure(figsize=(6, 4), layout="constrained")

@@ -1,5 +1,6 @@
 """``ssocl embed``: features for a folder of images."""
 
+import zipfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -7,22 +8,36 @@ import numpy as np
 
 from avalanche_ssocl.evaluation.probe import embed_all
 from avalanche_ssocl.experiments.cli import say
-from avalanche_ssocl.experiments.inputs import eval_batch_size
-from avalanche_ssocl.models import load_encoder
+from avalanche_ssocl.experiments.inputs import eval_batch_size, open_encoder
 from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.files import atomic
+from avalanche_ssocl.streams import load_data
 from avalanche_ssocl.streams.files import FileSource
-from avalanche_ssocl.streams.folders import unlabelled_files
+
+_ARRAYS = {"features.npy", "paths.npy", "skipped.npy"}
+
+
+def _is_ours(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return set(archive.namelist()) == _ARRAYS
 
 
 def main(args: Namespace) -> None:
     """The command."""
     if (out := Path(args.out)).suffix != ".npz":
         raise ValueError(f"--out must name an .npz file, got {out}")
-    device = resolve_device(args.device)
-    encoder = load_encoder(args.encoder, image_size=args.image_size).to(device)
-    images = unlabelled_files(Path(args.data), encoder.size, encoder.crop)
+    if out.exists() and not _is_ours(out):
+        raise FileExistsError(f"{out} was not written by ssocl embed: use another name")
+    device, encoder = resolve_device(args.device), open_encoder(args)
+    assert encoder is not None
+    encoder.to(device)
+    data = load_data(Path(args.data), None, encoder.size, encoder.framing, unlabelled=True)
+    tell(data.summary())
+    images = data.train
     source = images.source
     assert isinstance(source, FileSource)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +48,7 @@ def main(args: Namespace) -> None:
             scratch,
             features=found.x.cpu().numpy(),
             paths=np.array([source.paths[row] for row in found.rows.tolist()]),
-            skipped=np.array(sorted(source.skipped), dtype=str),
+            skipped=np.array(sorted(data.skipped), dtype=str),
         )
-    skipped = f"; skipped {len(source.skipped)} unreadable" if source.skipped else ""
+    skipped = f"; skipped {len(data.skipped)} unreadable" if data.skipped else ""
     say(f"wrote {len(found.x):,} features of width {found.x.shape[1]} to {out}{skipped}")

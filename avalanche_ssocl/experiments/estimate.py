@@ -53,18 +53,19 @@ def _rate(backbone: str, device_name: str | None, precision: str) -> float:
 
 
 @functools.cache
-def _shape(data: str, root: str | None, size: int | None) -> tuple[int, int, int, int]:
-    found = load_data(data, root, size)
+def _shape(data: str, root: str | None, size: int | None, unlabelled: bool) -> tuple[int, ...]:
+    found = load_data(data, root, size, unlabelled=unlabelled)
     return len(found.train), len(found.test or ()), max(1, len(found.classes)), found.image_size
 
 
 def estimate_seconds(cell: Cell) -> float:
-    """Good to a factor of two or three. A cell whose data cannot be opened counts as nothing."""
+    """Good to a factor of two or three. A video, whose length is unknown, counts as nothing."""
     args, origin = parse(cell.arguments(Path())), cell.origin.options
     public = "encoder" in origin and not Path(origin["encoder"]).is_dir()
     size = args.image_size or origin.get("image_size") or (224 if public else None)
+    unlabelled = bool(vars(args).get("unlabelled"))
     try:
-        train, test, classes, size = _shape(args.data, args.root, size)
+        train, test, classes, size = _shape(args.data, args.root, size, unlabelled)
     except (OSError, ValueError):
         return 0.0
     train = min(train, classes * (args.per_class or train))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from avalanche_ssocl.evaluation.base import ClassTally
-from avalanche_ssocl.evaluation.probe import embed_all
+from avalanche_ssocl.evaluation.probe import embed_all, refuse_trained_on
 from avalanche_ssocl.experiments.cli import say
 from avalanche_ssocl.experiments.inputs import (
     base_classes,
@@ -21,6 +21,7 @@ from avalanche_ssocl.heads import fit_linear_probe, knn_scores
 from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.files import write_json
 from avalanche_ssocl.runtime.folder import RunFolder
@@ -29,6 +30,7 @@ from avalanche_ssocl.runtime.record import result_header
 from avalanche_ssocl.runtime.seeding import seeded
 from avalanche_ssocl.streams import ImageData
 from avalanche_ssocl.streams.data import balanced_sample
+from avalanche_ssocl.streams.first_release import began_in_first_release
 
 
 def _score(args: Namespace, embed: FrozenFeatures, data: ImageData) -> dict[str, Any]:
@@ -67,6 +69,8 @@ def main(args: Namespace) -> None:
     encoder = open_encoder(args)
     assert encoder is not None
     data = open_data(args, encoder)
+    tell(data.summary())
+    whole = data
     if args.base_classes:
         if not (base := base_classes(encoder, data)):
             raise ValueError(f"{args.encoder} was not pre-trained on classes of {data.name}")
@@ -74,7 +78,9 @@ def main(args: Namespace) -> None:
     data.require_labels("evaluation")
     if not data.test:
         raise ValueError(f"{data.name} has no test images")
-    config = identity(args, data, encoder)
+    refuse_trained_on(encoder, data.test)
+    # The base classes follow from the encoder's seed, which must not set runs apart in a report.
+    config = identity(args, data if began_in_first_release(args.out) else whole, encoder)
     if args.average_pool:
         encoder.readout = None
     with (

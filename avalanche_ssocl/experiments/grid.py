@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from avalanche_ssocl.experiments.cli import parse
-from avalanche_ssocl.experiments.options import INCIDENTAL, OPTIONS, flag
+from avalanche_ssocl.experiments.options import INCIDENTAL, OPTIONS, as_flags
 from avalanche_ssocl.runtime.checks import one_of
 
 if sys.version_info >= (3, 11):
@@ -49,12 +49,10 @@ class Cell:
 
     def arguments(self, out: Path) -> list[str]:
         """Its command line."""
-        options = {name: value for name, value in self.options.items() if value is not False}
-        options["out"] = out / self.name
+        options = self.options | {"out": out / self.name}
         if self.parent:
             options["encoder"] = out / self.parent.name
-        flags = (flag(k) if value is True else f"{flag(k)}={value}" for k, value in options.items())
-        return [self.command, *flags]
+        return [self.command, *as_flags(options)]
 
 
 def _settings(table: Any, known: list[str], where: str) -> dict[str, list[Any]]:

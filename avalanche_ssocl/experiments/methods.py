@@ -11,6 +11,7 @@ import avalanche_ssocl
 from avalanche_ssocl import evaluation
 from avalanche_ssocl.experiments.inputs import eval_batch_size, open_cache
 from avalanche_ssocl.experiments.options import LABEL_METHODS
+from avalanche_ssocl.experiments.plans import Plan
 from avalanche_ssocl.losses import MCCLoss, TCRLoss
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.backbones import named_backbone
@@ -33,9 +34,14 @@ STRATEGIES = {
 
 
 def make_strategy(
-    args: Namespace, encoder: Encoder | None, size: int, bank: ImageSet | None, device: torch.device
+    args: Namespace,
+    encoder: Encoder | None,
+    plan: Plan,
+    bank: ImageSet | None,
+    device: torch.device,
 ) -> StreamStrategy:
     """The strategy, with an evaluator that logs to ``metrics.csv``."""
+    size = plan.size
     model = named_backbone(args.backbone, size, args.seed) if args.backbone else encoder
     options: dict[str, Any] = {"mem_size": args.mem_size, "lr": args.lr}
     metrics: list[Any]
@@ -46,6 +52,7 @@ def make_strategy(
     else:
         options |= {"rehearsals": args.rehearsals, "n_views": args.views, "buffer": args.buffer}
         options |= {"mode": args.mode, "knn_bank": bank, "image_size": size}
+        options["framing"] = plan.framing
         options["transform"] = "lightly" if args.augment == "lightly" else None
         metrics = [*evaluation.diagnostic_metrics(args.gradients), evaluation.SmallBankAccuracy()]
     options = {name: value for name, value in options.items() if value is not None}

@@ -8,7 +8,8 @@ from torchvision.utils import save_image
 from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.streams import ImageData
 from avalanche_ssocl.streams.data import balanced_sample
-from avalanche_ssocl.views.pixels import fit, to_float
+from avalanche_ssocl.views.framing import fit
+from avalanche_ssocl.views.pixels import to_float
 
 QUERIES, NEIGHBOURS, SIDE = 10, 9, 64
 

@@ -4,8 +4,10 @@ This module imports nothing heavy, so that ``--help`` is quick.
 """
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from avalanche_ssocl.runtime.checks import LIMITS
 
 STREAM_METHODS = ("ssocl", "ssocl-fast", "emp-ssl", "minred", "scale", "simsiam")
 LABEL_METHODS = ("slda", "softmax", "remind")
@@ -19,6 +21,8 @@ PRETRAIN_METHODS = (
     "mcc",
 )
 ORDERS = ("iid", "seq", "seq-bl", "seq-im", "seq-cc", "temporal")
+_LARGEST = 2**63 - 1
+"""The largest count that a tensor can hold."""
 
 
 class Option(NamedTuple):
@@ -29,31 +33,39 @@ class Option(NamedTuple):
     default: object = None
     minimum: float | None = None
     required: bool = False
+    maximum: float | None = None
 
 
-def _count(help: str, default: int | None = None, minimum: int = 1) -> Option:
-    return Option(int, help, default, minimum)
+def _count(
+    help: str, default: int | None = None, minimum: int = 1, maximum: int = _LARGEST
+) -> Option:
+    return Option(int, help, default, minimum, maximum=maximum)
 
 
 _DATA = {
     "data": Option(
         str,
-        "a folder, or cifar10, cifar100, imagenet, imagenet100, core50, core50-objects, places365"
-        " or synthetic",
+        "a folder, a CSV file of paths and labels, or cifar10, cifar100, imagenet, imagenet100,"
+        " core50, core50-objects, places365 or synthetic",
         required=True,
     ),
     "out": Option(str, "the output folder; the same command resumes it", required=True),
     "root": Option(str, "where a named dataset lies (default: ~/.avalanche/data/NAME)"),
     "per_class": _count("use this many training images of each class"),
-    "image_size": _count("scale and crop images to this many pixels a side", minimum=8),
-    "holdout": _count("test on this many training images, kept out of training"),
+    "image_size": _count("scale images to this many pixels a side", None, 8, LIMITS["image_size"]),
+    "framing": Option(
+        ("whole", "centre"),
+        "squeeze the whole frame into the square, or cut out its centre (default: the encoder's or"
+        " the named dataset's rule, or else whole)",
+    ),
+    "holdout": _count("test on about this many training images, kept out of training"),
     "seed": _count("seeds the weights, the views and the shuffling", 0, minimum=0),
 }
 _MACHINE = {
     "device": Option(str, "cpu, cuda or cuda:N (default: cuda where there is one)"),
     "precision": Option(("auto", "float32", "bfloat16"), "auto is bfloat16 where native", "auto"),
 }
-_ENCODER = "a run's output folder, a ResNet weights file, or a timm name"
+_ENCODER = "a run's output folder, a ResNet checkpoint (FILE or FILE::PREFIX), or a timm name"
 _SCORING = {
     "bank_size": _count("images in the k-NN bank (default: the whole training set)"),
     "test_size": _count("images in the test set (default: all)"),
@@ -62,6 +74,7 @@ _SCORING = {
     ),
 }
 _TRAINING = {
+    "unlabelled": Option(bool, "use every image in file order, and read no labels from folders"),
     "backbone": Option(
         ("resnet18", "fastnet", "fastnet-small"), "the untrained network (default: the method's)"
     ),
@@ -81,10 +94,13 @@ OPTIONS: dict[str, dict[str, Option]] = {
         "frame_stride": _count("take every so many frames of a video"),
         "encoder": Option(str, f"start from {_ENCODER}"),
         "rehearsals": Option(
-            float, "K, the updates for each stream batch; may be a fraction", minimum=0.01
+            float,
+            "K, the updates for each stream batch; may be a fraction",
+            minimum=0.01,
+            maximum=LIMITS["rehearsals"],
         ),
-        "views": _count("N, the views of each image", minimum=2),
-        "mem_size": _count("M, the buffer's capacity"),
+        "views": _count("N, the views of each image", None, 2, LIMITS["views"]),
+        "mem_size": _count("M, the buffer's capacity", maximum=LIMITS["mem_size"]),
         "buffer": Option(("cosine", "reservoir", "random", "fifo", "psa"), "the eviction rule"),
         "mode": Option(("buffer-only", "stream+replay"), "what an update is drawn from"),
         "augment": Option(("fast", "lightly"), "batched views, or Lightly's per image", "fast"),
@@ -121,11 +137,13 @@ OPTIONS: dict[str, dict[str, Option]] = {
         "data": Option(str, "a folder of images, searched at any depth", required=True),
         "out": Option(str, "the .npz file to write, with features and paths", required=True),
         "image_size": _DATA["image_size"],
+        "framing": _DATA["framing"],
         **_MACHINE,
     },
     "demo": {
         "data": _DATA["data"]._replace(default="synthetic", required=False),
         "root": _DATA["root"],
+        "unlabelled": _TRAINING["unlabelled"],
         "out": Option(str, "the output folder (default: runs/demo-NAME)"),
         **_MACHINE,
     },
@@ -140,7 +158,22 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-_LABEL_FREE_ONLY = ("rehearsals", "views", "buffer", "mode", "augment", "gradients", "bank_size")
+def as_flags(options: Mapping[str, object]) -> list[str]:
+    """Options as a command line. ``False`` leaves one out."""
+    given = {name: value for name, value in options.items() if value is not False}
+    return [flag(k) if value is True else f"{flag(k)}={value}" for k, value in given.items()]
+
+
+_LABEL_FREE_ONLY = (
+    "rehearsals",
+    "views",
+    "buffer",
+    "mode",
+    "augment",
+    "gradients",
+    "bank_size",
+    "unlabelled",
+)
 
 
 def refuse_unused(args: Namespace, names: tuple[str, ...], reason: str) -> None:

@@ -9,11 +9,21 @@ from typing import Any
 
 from avalanche_ssocl.experiments.options import OPTIONS
 from avalanche_ssocl.runtime.formats import read_result
-from avalanche_ssocl.runtime.names import natural
+from avalanche_ssocl.runtime.names import natural, printable
 
 _UNLABELLED = ("command", "method", "probe", "data", "order", "eval_every", "gradients")
 _ALWAYS_SHOWN = ("encoder", "encoder method")
-_FINE_PRINT = ("data_digest", "encoder_digest", "version", "processor", "threads", "ranks")
+_FINE_PRINT = (
+    "data_digest",
+    "encoder_digest",
+    "encoder data_digest",
+    "format",
+    "encoder format",
+    "version",
+    "processor",
+    "threads",
+    "ranks",
+)
 
 
 @dataclass
@@ -87,16 +97,28 @@ def _describe(groups: list[Group]) -> None:
             group.settings = shown(group, [key for key in varying if key not in _UNLABELLED[:5]])
 
 
+def _as_valid_text(value: Any) -> Any:
+    """``value`` with every name in it made `printable`."""
+    if isinstance(value, dict):
+        return {_as_valid_text(key): _as_valid_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_valid_text(item) for item in value]
+    return printable(value) if isinstance(value, str) else value
+
+
 def find_groups(folders: Iterable[str]) -> list[Group]:
     """The scored runs in or under ``folders``. A run that is found twice counts once."""
-    by_protocol: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+    by_protocol: dict[str, dict[Any, dict[str, Any]]] = defaultdict(dict)
     for folder in map(Path, folders):
         if not folder.is_dir():
             raise FileNotFoundError(f"there is no folder {folder}")
         for path in sorted(folder.rglob("result.json")):
             if (result := read_result(path.parent)) and result.get("top1") is not None:
-                key = json.dumps(protocol(result), sort_keys=True)
-                by_protocol[key][result["config"]["seed"]] = result | {"folder": path.parent}
+                result = _as_valid_text(result)
+                key, config = json.dumps(protocol(result), sort_keys=True), result["config"]
+                # Evaluations of different encoders may share a seed of their own.
+                repeat = config["seed"], config.get("encoder_digest"), result["top1"]
+                by_protocol[key][repeat] = result | {"folder": path.parent}
     if not by_protocol:
         raise ValueError("found no finished run with an accuracy in those folders")
     groups = [Group(json.loads(key), list(runs.values())) for key, runs in by_protocol.items()]

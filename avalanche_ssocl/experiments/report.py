@@ -14,6 +14,7 @@ import pandas as pd
 from avalanche_ssocl.experiments.cli import say
 from avalanche_ssocl.experiments.figures import stream_figures
 from avalanche_ssocl.experiments.protocols import Group, find_groups
+from avalanche_ssocl.runtime.formats import holds_report
 from avalanche_ssocl.runtime.names import as_text
 
 MEASURES = {
@@ -89,14 +90,25 @@ def latex(table: pd.DataFrame) -> str:
 
 def _clear(out: Path) -> None:
     """Remove the figures that an earlier report lists, and refuse to overwrite anything else."""
-    index = out / "index.html"
-    page = index.read_text(encoding="utf-8", errors="replace") if index.exists() else ""
-    taken = [name for name in ("index.html", "results.csv", "results.tex") if (out / name).exists()]
-    if taken and "<title>ssocl report</title>" not in page:
-        raise ValueError(f"{out / taken[0]} is not part of an ssocl report: use a new folder")
-    for name in re.findall(r'<img id="([a-z0-9-]+)"', page):
-        for kind in _FORMATS:
-            (out / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
+    ours: set[Path] = set()
+    if holds_report(out):
+        page = (out / "index.html").read_text(encoding="utf-8", errors="replace")
+        names = re.findall(r'<img id="([a-z0-9-]+)"', page)
+        ours = {out / "figures" / f"{name}.{kind}" for name in names for kind in _FORMATS}
+    else:
+        for name in ("index.html", "results.csv", "results.tex"):
+            _refuse_if_taken(out / name)
+    for path in ours:
+        path.unlink(missing_ok=True)
+
+
+def _refuse_if_taken(path: Path) -> None:
+    if path.exists():
+        raise ValueError(f"{path} is not part of an ssocl report: use a new folder")
+
+
+def _write_page(out: Path, body: list[str]) -> None:
+    (out / "index.html").write_text(_PAGE.format(body="\n".join(body)), encoding="utf-8")
 
 
 def main(args: Namespace) -> None:
@@ -104,12 +116,13 @@ def main(args: Namespace) -> None:
     groups, out = find_groups(args.folders), Path(args.out)
     _clear(out)
     (out / "figures").mkdir(parents=True, exist_ok=True)
-    (out / "index.html").write_text(_PAGE.format(body="<p>Unfinished.</p>"), encoding="utf-8")
+    _write_page(out, ["<p>Unfinished.</p>"])
     summary = summarise(groups)
     summary.map(as_text).to_csv(out / "results.csv", index=False, float_format="%.6g")
     table = readable(summary)
     (out / "results.tex").write_text(latex(table), encoding="utf-8")
     body, numbers = [table.to_html(index=False, border=0)], itertools.count(1)
+    listed: list[str] = []
     with matplotlib.rc_context({"text.parse_math": False}):
         for stream, members in itertools.groupby(groups, lambda group: group.stream):
             together = list(members)
@@ -121,8 +134,13 @@ def main(args: Namespace) -> None:
                 name = f"{next(numbers):03}-" + re.sub(r"[^a-z0-9]+", "-", title.lower())[:60]
                 name = name.rstrip("-")
                 for kind in _FORMATS:
+                    _refuse_if_taken(out / "figures" / f"{name}.{kind}")
+                # The page lists each figure before it is written, so that a rerun may replace it.
+                listed.append(f'<img id="{name}" alt="">')
+                _write_page(out, ["<p>Unfinished.</p>", *listed])
+                for kind in _FORMATS:
                     figure.savefig(path := out / "figures" / f"{name}.{kind}", dpi=130)
                 source = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
                 body.append(f'<img id="{name}" alt="{html.escape(title)}" src="{source}">')
-    (out / "index.html").write_text(_PAGE.format(body="\n".join(body)), encoding="utf-8")
+    _write_page(out, body)
     say(f"{table.to_string(index=False)}\nwrote {out / 'index.html'}")

@@ -13,7 +13,7 @@ from avalanche_ssocl.experiments.methods import make_strategy
 from avalanche_ssocl.experiments.neighbours import save_neighbours
 from avalanche_ssocl.experiments.plans import Plan, make_plan
 from avalanche_ssocl.heads import REMIND
-from avalanche_ssocl.models import save_encoder
+from avalanche_ssocl.models.storage import encoder_is_intact, save_encoder
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import resolve_device
 from avalanche_ssocl.runtime.files import write_json
@@ -56,8 +56,7 @@ class Run:
         return self._ticked - before
 
     def _note_skipped(self) -> None:
-        if self.plan.data:
-            self.skipped = distributed.merged(self.skipped | self.plan.data.skipped)
+        self.skipped = distributed.merged(self.skipped | self.plan.skipped)
 
     def state_dict(self) -> dict[str, Any]:
         """The checkpoint."""
@@ -106,7 +105,7 @@ class Run:
         strategy, plan = self.strategy, self.plan
         with (
             progress_bar(name, plan.length, strategy.batches) as bar,
-            self.folder.deferring_signals(),
+            self.folder.training(lambda: strategy.batches, self.state_dict),
         ):
             for experience in plan.stream_from(strategy.batches):
                 strategy.train(experience)
@@ -119,6 +118,7 @@ class Run:
                 self.train_seconds += self._lap()
                 self.folder.after_step(strategy.batches, self.state_dict, last)
             if plan.length is None:
+                self._note_skipped()
                 self.folder.save(strategy.batches, self.state_dict)
         self.train_seconds += self._lap()
 
@@ -178,6 +178,25 @@ class Run:
         return result
 
 
+def _restore_encoder(strategy: StreamStrategy, folder: RunFolder) -> None:
+    """Write a finished run's encoder again from its last checkpoint, if it is lost or damaged."""
+    if not isinstance(strategy, SelfSupervisedStrategy):
+        return
+    if distributed.collect(encoder_is_intact(folder.path))[0]:
+        return
+    state, result = folder.resume(), read_result(folder.path)
+    if state is not None:
+        strategy.load_state_dict(state["strategy"])
+    if state is None or result is None or strategy.batches != result["batches"]:
+        raise ValueError(
+            f"{folder.path} has lost its encoder and its last checkpoint: delete its result.json to"
+            " train again"
+        )
+    log.info("its encoder was missing or damaged: writing it again")
+    encoder = strategy.encoder
+    folder.on_first_rank(lambda: save_encoder(encoder, folder.path))
+
+
 def run(args: Namespace) -> dict[str, Any]:
     """Carry out, resume or recall a run, and return its result."""
     with distributed.launched(resolve_device(args.device)) as device:
@@ -185,12 +204,14 @@ def run(args: Namespace) -> dict[str, Any]:
         plan = make_plan(args, encoder)
         config = identity(args, plan.data, encoder)
         bank = balanced_sample(plan.data.train, args.bank_size) if plan.data else None
-        strategy = make_strategy(args, encoder, plan.size, bank, device)
+        strategy = make_strategy(args, encoder, plan, bank, device)
         with RunFolder(args.out, config, args.checkpoint_every) as folder:
             if result := distributed.collect(read_result(folder.path))[0]:
                 log.info("%s is already finished", folder.path)
+                _restore_encoder(strategy, folder)
                 return result
-            log.info("images of %d px, on %s in %s", plan.size, device, strategy.precision)
+            scaled = f"{plan.framing} at {plan.size} px"
+            log.info("%s, on %s in %s", scaled, device, strategy.precision)
             job = Run(strategy, plan, folder)
             job.start()
             job.train(args.method, args.eval_every)

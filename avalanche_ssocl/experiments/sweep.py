@@ -44,8 +44,6 @@ def _launcher() -> Any:
 
 def _run(cell: Cell, out: Path, launcher: Any) -> str | None:
     """Run a cell, and return why it failed, if it did."""
-    if cell.parent and not (out / cell.parent.name / "result.json").exists():
-        return f"it builds on {cell.parent.name}, which failed"
     log = out / f"{cell.name}.log"
     process = launcher.Process(
         target=_work, args=(cell.arguments(out), log, dict(os.environ), os.getcwd())
@@ -69,18 +67,29 @@ def _duration(seconds: float) -> timedelta:
 def main(args: Namespace) -> None:
     """The command."""
     out, cells = Path(args.out).resolve(), _shard(read_grid(Path(args.grid)), args.shard)
-    waiting = [cell for cell in cells if not (out / cell.name / "result.json").exists()]
+    launcher = None if args.dry_run else _launcher()
+    # These are slow to import, so they come after the grid's own checks.
+    from avalanche_ssocl.experiments.cells import CellChecker
+    from avalanche_ssocl.experiments.estimate import estimate_seconds
+
+    checker = CellChecker(out)
+    unfinished: set[str] = set()
+    for cell in cells:
+        if not checker.is_finished(cell) or (cell.parent and cell.parent.name in unfinished):
+            unfinished.add(cell.name)
+    waiting = [cell for cell in cells if cell.name in unfinished]
     if not waiting:
         return cli.say(f"{len(cells)} cells, {len(cells)} finished")
-    launcher = None if args.dry_run else _launcher()
-    from avalanche_ssocl.experiments.estimate import estimate_seconds  # Slow, so after the checks.
-
+    for problem, name in checker.problems.items():
+        if args.dry_run:
+            raise ValueError(f"{name} cannot run: {problem}")
+        cli.say(f"{name} will fail: {problem}")
     estimates = [estimate_seconds(cell) for cell in waiting]
     cli.say(
         f"{len(cells)} cells, {len(cells) - len(waiting)} finished;"
         f" the rest should take roughly {_duration(sum(estimates))}"
     )
-    failures = []
+    failures: list[str] = []
     for number, (cell, estimate) in enumerate(zip(waiting, estimates, strict=True), start=1):
         heading = f"[{number}/{len(waiting)}] {cell.name}"
         if args.dry_run:
@@ -88,7 +97,11 @@ def main(args: Namespace) -> None:
             continue
         out.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()
-        if failure := _run(cell, out, launcher):
+        if cell.parent and cell.parent.name in failures:
+            failure: str | None = f"it builds on {cell.parent.name}, which failed"
+        else:
+            failure = _run(cell, out, launcher)
+        if failure:
             failures.append(cell.name)
         cli.say(f"{heading}: {failure or f'done in {_duration(time.monotonic() - started)}'}")
     if failures:

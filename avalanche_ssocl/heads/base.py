@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from avalanche_ssocl.heads.tasks import in_task, label_of, share_labels
 from avalanche_ssocl.optim.guard import all_finite
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
@@ -22,7 +23,8 @@ def with_rows(tensor: Tensor, rows: int) -> Tensor:
 class OnlineHead(ABC):
     """A classifier that learns one sample at a time in effect, whatever the batch size.
 
-    Each class gets a row when it first appears, so an unseen class cannot win.
+    Each class gets a row when it first appears, so an unseen class cannot win. The labels that
+    it learns from may be the keys of `heads.tasks`.
     """
 
     feature_axes = 1
@@ -63,14 +65,21 @@ class OnlineHead(ABC):
                 raise ValueError("this learner needs a label of 0 or more for every sample")
             self.shape = shape
 
-    def scores(self, features: Tensor, n_classes: int = 0) -> Tensor:
+    def scores(self, features: Tensor, n_classes: int = 0, tasks: Tensor | None = None) -> Tensor:
         """Logits by label, at least ``n_classes`` wide. Unseen classes get minus infinity."""
         self.check(features)
-        width = max(n_classes, max(self.rows, default=0) + 1)
+        keys = torch.tensor(list(self.rows), dtype=torch.long)
+        labels = label_of(keys)
+        width = max(n_classes, max(labels.tolist(), default=0) + 1)
         scores = features.new_full((len(features), width), -torch.inf)
-        if self.rows:
-            scores[:, list(self.rows)] = self.row_scores(features).to(scores)
-        return scores
+        if not self.rows:
+            return scores
+        by_row = self.row_scores(features).to(scores)
+        if tasks is not None and share_labels(keys):
+            allowed = torch.stack([in_task(keys, task) for task in tasks.tolist()])
+            by_row = by_row.masked_fill(~allowed.to(scores.device), -torch.inf)
+        columns = labels.to(scores.device).expand_as(by_row)
+        return scores.scatter_reduce_(1, columns, by_row, "amax")
 
     def state_dict(self) -> dict[str, Any]:
         """Everything learned so far."""

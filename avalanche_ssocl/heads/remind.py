@@ -177,15 +177,15 @@ class REMIND(OnlineHead):
         if row >= self.base_rows:
             self.store.add(codes.cpu().numpy(), row)
 
-    def scores(self, features: Tensor, n_classes: int = 0) -> Tensor:
+    def scores(self, features: Tensor, n_classes: int = 0, tasks: Tensor | None = None) -> Tensor:
         """Inside the prefix a copy answers, so that evaluating never changes later training."""
         if not self.held:
-            return super().scores(features, n_classes)
+            return super().scores(features, n_classes, tasks)
         if self._rehearsed is None:
             rehearsed = copy.deepcopy(self)
             rehearsed._release(features.device)
             self._rehearsed = rehearsed
-        return self._rehearsed.scores(features, n_classes)
+        return self._rehearsed.scores(features, n_classes, tasks)
 
     def row_scores(self, features: Tensor) -> Tensor:
         with evaluating(self.top):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from avalanche_ssocl.buffers import ClassBalancedStore
 from avalanche_ssocl.heads.base import OnlineHead
+from avalanche_ssocl.optim.guard import all_finite
 from avalanche_ssocl.runtime.checks import at_least
 
 
@@ -60,6 +61,8 @@ class OnlineSoftmax(OnlineHead):
             self.velocity.add_(self.weight, alpha=self.weight_decay)
             self.weight.sub_(self.velocity, alpha=self.lr)
             self.store.add(sample, row)
+        if not all_finite([self.weight]):
+            raise FloatingPointError("online softmax diverged: lower the learning rate")
 
     def row_scores(self, features: Tensor) -> Tensor:
         weight = self.weight.to(features.device)

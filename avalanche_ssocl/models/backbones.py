@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
@@ -44,7 +45,16 @@ NAMED: dict[str, Callable[[int], nn.Module]] = {
 }
 
 
+def channels_last(network: nn.Module) -> nn.Module:
+    """Give a network that we made the layout in which convolutions run fastest.
+
+    A user's network is left as it is: this layout breaks ``view``, and on some processors it
+    crashes the backward pass of very narrow convolutions.
+    """
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
 def named_backbone(name: str, size: int, seed: int) -> nn.Module:
     """A new, untrained network for images of ``size`` pixels."""
     with seeded(seed, "model"):
-        return NAMED[one_of("backbone", name, NAMED)](size)
+        return channels_last(NAMED[one_of("backbone", name, NAMED)](size))

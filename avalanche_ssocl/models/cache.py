@@ -2,28 +2,33 @@
 
 import functools
 import hashlib
+import logging
+import os
 import sqlite3
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from avalanche_ssocl.runtime.files import tensor_bytes
+
+log = logging.getLogger(__name__)
+
 CACHE_BYTES = 4 * 2**30
 _PAGE_BYTES = 16384
-
-
-def _raw(tensor: Tensor) -> memoryview:
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+_TABLE = "features (key BLOB PRIMARY KEY, value BLOB)"
+_CHECKSUM_BYTES = 4
 
 
 def weights_digest(module: nn.Module) -> bytes:
     """A hash of the parameters and buffers alone, which no library upgrade changes."""
     digest = hashlib.sha256()
     for tensor in (*module.parameters(), *module.buffers()):
-        digest.update(_raw(tensor))
+        digest.update(tensor_bytes(tensor))
     return digest.digest()
 
 
@@ -44,52 +49,107 @@ class Fingerprint:
         return self._digest
 
 
+def default_cache_path() -> Path:
+    """Where the command line keeps features."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "avalanche-ssocl" / "features.sqlite"
+
+
+def _may_write(path: Path) -> bool:
+    """Whether ``path`` is free, or is a cache of ours. SQLite's first page spells out the table."""
+    if path == default_cache_path() or not path.exists():
+        return True
+    with path.open("rb") as file:
+        first_page = file.read(_PAGE_BYTES)
+    return not first_page or _TABLE.encode() in first_page
+
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    database = sqlite3.connect(path or "", timeout=60, check_same_thread=False)
+    database.executescript(
+        f"PRAGMA page_size = {_PAGE_BYTES};"
+        f"PRAGMA max_page_count = {CACHE_BYTES // _PAGE_BYTES};"
+        f"CREATE TABLE IF NOT EXISTS {_TABLE};"
+    )
+    return database
+
+
+def _sealed(key: bytes, values: bytes) -> bytes:
+    """``values`` behind a checksum, since SQLite does not notice damage inside a value."""
+    return zlib.crc32(key + values).to_bytes(_CHECKSUM_BYTES, "little") + values
+
+
 class FeatureCache:
     """Features in SQLite, found by a hash of the encoder and of the image's pixels.
 
     File names play no part, so a changed file, weight or preprocessing step is always a miss. At
-    4 GiB, or on a full disk, the cache stops growing.
+    4 GiB, or on a full disk, the cache stops growing. A damaged cache is rebuilt.
 
     Args:
-        path: The database file. Without one, a temporary file that goes with the process.
+        path: The database file. Without one, or if it names a file that is not a cache of ours, a
+            temporary file that goes with the process.
     """
 
     def __init__(self, path: str | Path | None = None) -> None:
-        self.path = path
+        self.path = None if path is None else Path(path)
+        if self.path is not None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not _may_write(self.path):
+                log.warning("%s is not a feature cache: using a temporary one", path)
+                self.path = None
         try:
-            if path is not None:
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path or "", timeout=60, check_same_thread=False)
-            self._database.executescript(
-                f"PRAGMA page_size = {_PAGE_BYTES};"
-                f"PRAGMA max_page_count = {CACHE_BYTES // _PAGE_BYTES};"
-                "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB);"
-            )
-        except sqlite3.Error as error:
+            self._database = _connect(self.path)
+        except sqlite3.OperationalError as error:
             raise OSError(f"cannot use the feature cache {path}: {error}") from error
+        except sqlite3.DatabaseError:
+            self._rebuild()
 
     def __reduce__(self) -> tuple[object, ...]:
         return (shared_cache, ()) if self.path is None else (FeatureCache, (self.path,))
+
+    def _rebuild(self) -> None:
+        log.warning("the feature cache %s is damaged: rebuilding it", self.path)
+        if self.path is not None:
+            self.path.unlink(missing_ok=True)
+        self._database = _connect(self.path)
+
+    def _execute(self, statement: str, rows: list[tuple[bytes, ...]]) -> list[Any]:
+        """The first result for each row of arguments, or ``None``s if the cache cannot serve."""
+        try:
+            with self._database:
+                return [self._database.execute(statement, row).fetchone() for row in rows]
+        except sqlite3.OperationalError:
+            pass  # Full, read-only, or locked by another run.
+        except sqlite3.DatabaseError:
+            self._database.close()
+            self._rebuild()
+        return [None] * len(rows)
+
+    def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        query = "SELECT CAST(value AS BLOB) FROM features WHERE key = ?"
+        intact = {}
+        for key, row in zip(keys, self._execute(query, [(key,) for key in keys]), strict=True):
+            stored = (row[0] if row else None) or b""
+            values = stored[_CHECKSUM_BYTES:]
+            if stored == _sealed(key, values):
+                intact[key] = values
+        return intact
 
     def through(self, key: bytes, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         """``encode(images)`` as float32 on the CPU, computing only the rows not yet stored."""
         keys = []
         for image in images.cpu():
             digest = hashlib.sha256(key + f"{image.shape}{image.dtype}".encode())
-            digest.update(_raw(image))
+            digest.update(tensor_bytes(image))
             keys.append(digest.digest())
-        query = "SELECT value FROM features WHERE key = ?"
-        rows = [(self._database.execute(query, (k,)).fetchone() or [None])[0] for k in keys]
-        if missing := [index for index, row in enumerate(rows) if row is None]:
+        found = self._look_up(keys)
+        if missing := [index for index, each in enumerate(keys) if each not in found]:
             computed = encode(images[missing]).float().cpu().numpy()
-            for index, row in zip(missing, computed, strict=True):
-                rows[index] = row.tobytes()
-            with suppress(sqlite3.OperationalError), self._database:
-                self._database.executemany(
-                    "INSERT OR IGNORE INTO features VALUES (?, ?)",
-                    [(keys[index], rows[index]) for index in missing],
-                )
-        return torch.from_numpy(np.stack([np.frombuffer(row, np.float32) for row in rows]))
+            new = {keys[index]: row.tobytes() for index, row in zip(missing, computed, strict=True)}
+            rows = [(each, _sealed(each, values)) for each, values in new.items()]
+            self._execute("INSERT OR REPLACE INTO features VALUES (?, ?)", list(rows))
+            found |= new
+        return torch.from_numpy(np.stack([np.frombuffer(found[each], np.float32) for each in keys]))
 
 
 @functools.cache

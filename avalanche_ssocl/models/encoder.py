@@ -8,33 +8,45 @@ import torch
 from torch import Tensor, nn
 
 from avalanche_ssocl.models.features import Features, evaluating
+from avalanche_ssocl.models.preprocessing import HALF, Statistics, pretrained_preprocessing
 from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.models.stages import pooled, run_checkpointed, stages
-from avalanche_ssocl.runtime.checks import at_least
-from avalanche_ssocl.views.pixels import fit, to_float
+from avalanche_ssocl.models.taps import Tap
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
+from avalanche_ssocl.views.framing import WHOLE, Framing, as_framing, fit
+from avalanche_ssocl.views.pixels import to_float, unit_range
 
-Statistics = tuple[Sequence[float], Sequence[float]]
+_REFUSALS = (RuntimeError, AssertionError, ValueError, IndexError)
+"""How torch, timm and transformers say that an input has the wrong shape."""
 
-HALF: Statistics = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
-IMAGENET: Statistics = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+def _is_channels_last(model: nn.Module) -> bool:
+    """Whether the filters have been laid out so. Some shapes are the same in both layouts."""
+    filters = [p for p in model.parameters() if p.ndim == 4 and not p.is_contiguous()]
+    return bool(filters) and filters[0].is_contiguous(memory_format=torch.channels_last)
 
 
 class Encoder(nn.Module):
     """Raw images (uint8, or floats in [0, 1]) to ``(batch, dim)`` features.
 
+    A pre-trained timm backbone brings its own ``statistics`` and ``framing``.
+
     Args:
-        backbone: Any model; see `Features` for where its features are read.
-        size: Whole images are resized and centre-cropped to this many pixels a side.
-        statistics: Each channel's mean, and its standard deviation.
-        crop: The share of the short side that the centre crop keeps.
+        backbone: Any model; see `Features` for where its features are read. It keeps its memory
+            layout, and gets its input in that layout.
+        size: Whole images are scaled to squares of this many pixels a side.
+        statistics: Each channel's mean, and its standard deviation. By default 0.5 for both.
+        crop: Cut out the central square, and keep this share of its side.
         feature_layer: Passed to `Features`.
         classes: Names of the classes that it was trained on.
+        framing: In place of ``crop``: ``"whole"``, which is the default, or ``"centre"``.
 
     Attributes:
         dim: The width of the backbone's pooled output.
         readout: If set, whole images get this `Readout` of the last feature maps instead.
         pretrained: Whether it was loaded or pre-trained, so that adapting it should be gentle.
         checkpointing: Recompute activations in the backward pass, to save memory.
+        labelled_images: The hashes of the images whose labels it was trained on.
     """
 
     mean: Tensor
@@ -44,44 +56,65 @@ class Encoder(nn.Module):
         self,
         backbone: nn.Module,
         size: int,
-        statistics: Statistics = HALF,
-        crop: float = 1.0,
-        feature_layer: str | None = None,
+        statistics: Statistics | None = None,
+        crop: float | None = None,
+        feature_layer: str | Tap | None = None,
         classes: Sequence[str] = (),
+        framing: Framing | str | None = None,
     ) -> None:
         super().__init__()
         at_least(1, image_size=size)
+        at_most(LIMITS["image_size"], image_size=size)
+        own = pretrained_preprocessing(backbone)
+        framing = as_framing(framing) if crop is None else Framing("centre", crop)
+        self.framing: Framing = framing or (own.framing if own else WHOLE)
+        self.statistics: Statistics = statistics or (own.statistics if own else HALF)
         self.features = Features(backbone, feature_layer)
-        self.size, self.statistics, self.crop, self.classes = size, statistics, crop, list(classes)
+        self.size, self.classes = size, list(classes)
         self.architecture: dict[str, Any] | None = None
-        self.checkpointing = self.pretrained = False
+        self.checkpointing = False
+        self.pretrained = own is not None
+        self.labelled_images = torch.empty(0, dtype=torch.long)
         self.readout: Readout | None = None
         device = next(backbone.parameters(), torch.empty(0)).device
-        for name, values in zip(("mean", "std"), statistics, strict=True):
+        for name, values in zip(("mean", "std"), self.statistics, strict=True):
             tensor = torch.tensor(values, device=device).view(3, 1, 1)
             self.register_buffer(name, tensor, persistent=False)
-        self.dim = self._find_layout()
+        self.channels_last = _is_channels_last(backbone)
+        self.grey = False
+        self.dim = self._find_width()
 
     @property
     def backbone(self) -> nn.Module:
         """The network, without preprocessing."""
         return self.features.model
 
-    def _find_layout(self) -> int:
-        """Find the input that the backbone takes. Channels-last is faster, but breaks ``view``."""
-        errors = []
-        for self.grey in (False, True):
-            for self.channels_last in (True, False):
-                try:
-                    self.backbone.to(memory_format=self._layout)  # type: ignore[call-overload]
-                    return self.probe(self.size).shape[1]
-                except RuntimeError as error:
-                    errors.append(str(error).splitlines()[0])
-        raise ValueError(f"the model cannot take {self.size} x {self.size} images: {errors[1]}")
-
     @property
-    def _layout(self) -> torch.memory_format:
-        return torch.channels_last if self.channels_last else torch.contiguous_format
+    def crop(self) -> float:
+        """The share of the side that `framing` keeps. Setting it cuts the central square."""
+        return self.framing.crop
+
+    @crop.setter
+    def crop(self, share: float) -> None:
+        self.framing = self.framing._replace(part="centre", crop=share)
+
+    def _find_width(self) -> int:
+        """Try colour images, then grey ones."""
+        errors = []
+        for grey in (False, True):
+            self.grey = grey
+            try:
+                return self.probe(self.size).shape[1]
+            except _REFUSALS as error:
+                if "feature_layer" in str(error):
+                    raise
+                errors.append(str(error).partition("\n")[0])
+        filters = [p for p in self.backbone.parameters() if p.ndim == 4]
+        takes_grey = bool(filters) and filters[0].shape[1] == 1
+        raise ValueError(
+            f"the model cannot take {self.size} x {self.size} images: pass the size that it needs"
+            f" as image_size= ({errors[takes_grey]})"
+        )
 
     def test_pattern(self, size: int, count: int = 2) -> Tensor:
         """Fixed images in [0, 1], for looking at shapes without touching the random state."""
@@ -97,7 +130,7 @@ class Encoder(nn.Module):
         """Whether views of another size give features of the same width."""
         try:
             return self.probe(size).shape[1] == self.dim
-        except (RuntimeError, AssertionError):
+        except _REFUSALS:
             return False
 
     def chain(self) -> list[nn.Module]:
@@ -118,13 +151,15 @@ class Encoder(nn.Module):
         """Values in [0, 1] as the backbone takes them."""
         x = (views - self.mean).div_(self.std)
         x = x.mean(dim=1, keepdim=True) if self.grey else x
-        return x.contiguous(memory_format=self._layout)
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        return x.contiguous(memory_format=layout)
 
     def preprocess(self, images: Tensor) -> Tensor:
         """Whole raw images as the backbone takes them."""
         if images.ndim != 4 or images.shape[1] not in (1, 3):
             raise ValueError(f"expected images as (batch, 3, H, W), got {tuple(images.shape)}")
-        return self.normalise(to_float(fit(images.to(self.mean.device), self.size, self.crop)))
+        images = unit_range(images).to(self.mean.device)
+        return self.normalise(to_float(fit(images, self.size, self.framing)))
 
     def use_checkpointing(self) -> None:
         """Trade about a third more time for less memory."""
@@ -160,6 +195,19 @@ class Encoder(nn.Module):
         for stage in earlier:
             x = stage(x)
         return x, last(x)
+
+    def for_training(self, size: int, framing: Framing, same_weights: bool = False) -> "Encoder":
+        """An encoder with those settings and no readout, which training would outdate.
+
+        This one keeps its own settings. So that its readout stays right, it also keeps its
+        weights, unless the caller's optimiser needs the ``same_weights``.
+        """
+        if self.readout is None and (size, framing) == (self.size, self.framing):
+            return self
+        twin = copy.copy(self) if same_weights or self.readout is None else copy.deepcopy(self)
+        twin._modules = dict(twin._modules)  # A shallow copy shares the table of children.
+        twin.size, twin.framing, twin.readout = size, framing, None
+        return twin
 
     def frozen_copy(self) -> "Encoder":
         """An independent copy in eval mode, whose weights take no gradients."""

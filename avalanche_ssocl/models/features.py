@@ -1,17 +1,16 @@
 """Reading features, never logits, from any model."""
 
-import re
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from avalanche_ssocl.models.stages import pooled
-
-_CLASSIFIER = re.compile(r"(fc|classifier|linear|heads?|output)\d*")
+from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap, find_tap, first_release_tap, main_tensor
+from avalanche_ssocl.runtime.console import tell
 
 
 @contextmanager
@@ -40,75 +39,113 @@ def frozen(parameters: Sequence[nn.Parameter]) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-def _as_features(output: Any) -> Tensor:
-    if not isinstance(output, Tensor) or not 2 <= output.ndim <= 4:
-        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        raise ValueError(f"the model must return (batch, features), got {got}")
-    return pooled(output)
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The network inside any ``DataParallel``, ``DistributedDataParallel`` or ``torch.compile``."""
+    if isinstance(model, nn.DataParallel | DistributedDataParallel):
+        return unwrapped(model.module)
+    compiled = dict(model.named_children()).get("_orig_mod")
+    return model if compiled is None else unwrapped(compiled)
 
 
 class Features(nn.Module):
     """Makes ``model`` return ``(batch, features)``.
 
-    If the model ends in a layer named like a classifier (``fc``, ``classifier``, ``linear``,
-    ``head``, ``output``), the features are that layer's input.
+    If the model ends in a classifier, the features are its input: timm's pre-logits, or what
+    enters a last layer that is linear or is named ``fc``, ``classifier``, ``linear``, ``head`` or
+    ``output``.
 
     Args:
         model: Any module that takes a batch.
         feature_layer: Take this layer's output instead, averaged over any positions. The empty
             string names the model itself.
+
+    Attributes:
+        tap: Where the features are read. It is found on the first batch.
     """
 
-    def __init__(self, model: nn.Module, feature_layer: str | None = None) -> None:
+    def __init__(self, model: nn.Module, feature_layer: str | Tap | None = None) -> None:
         super().__init__()
-        if feature_layer is not None and feature_layer not in dict(model.named_modules()):
-            names = ", ".join(name for name, _ in model.named_children())
-            raise ValueError(f"feature_layer {feature_layer!r} is not in the model: it has {names}")
         self.model = model
-        self.layer = feature_layer
-        self.takes_input = False
+        self.tap = Tap(feature_layer) if isinstance(feature_layer, str) else feature_layer
+        self._square = True
+        if self.tap is not None:
+            self._layer()
 
-    def locate(self, x: Tensor) -> None:
-        """Find the classifier, if there is one, by watching which layer runs last on ``x``."""
-        if self.layer is not None:
-            return
-        ran: list[str] = []
-        with ExitStack() as hooks, evaluating(self.model):
-            for name, module in self.model.named_modules():
-                if next(module.parameters(recurse=False), None) is not None:
-                    hooks.enter_context(
-                        module.register_forward_hook(lambda *_, name=name: ran.append(name))
-                    )
-            self.model(x[:2])
-        self.layer = ""
-        last = self.model.get_submodule(ran[-1]) if ran else None
-        if isinstance(last, nn.Linear | nn.Conv2d):
-            path = ran[-1].split(".")
-            named = [depth for depth, part in enumerate(path) if _CLASSIFIER.fullmatch(part)]
-            if named:
-                self.layer, self.takes_input = ".".join(path[: named[0] + 1]), True
-            elif isinstance(last, nn.Linear):
-                warnings.warn(
-                    f"the features are the output of the model's last linear layer ({ran[-1]!r})."
-                    " If those are logits, name an earlier layer with feature_layer=; if not,"
-                    " pass feature_layer=''",
-                    stacklevel=2,
-                )
+    def _layer(self) -> nn.Module:
+        """The tapped layer, which is named from inside any wrapper or from outside it."""
+        assert self.tap is not None
+        network = unwrapped(self.model)
+        layers = dict(self.model.named_modules()) | dict(network.named_modules())
+        if self.tap.layer not in layers:
+            names = ", ".join(name for name, _ in network.named_children())
+            raise ValueError(
+                f"feature_layer {self.tap.layer!r} is not in the model: it has {names}"
+            )
+        return layers[self.tap.layer]
 
-    def tap(self, found: list[Tensor]) -> torch.utils.hooks.RemovableHandle:
+    def locate(self, x: Tensor) -> Tap:
+        """Find the features by running the model on the first of ``x``, unless that is done."""
+        self._square = x.ndim == 4 and x.shape[2] == x.shape[3]
+        if self.tap is None or self.tap == FIRST_RELEASE:
+            find = find_tap if self.tap is None else first_release_tap
+            with evaluating(self.model):
+                self.tap = find(unwrapped(self.model), x[:2])
+                if self.tap != Tap():
+                    tell(f"features: {self.tap}, {self.forward(x[:2]).shape[1]:,} wide")
+        return self.tap
+
+    def _as_features(self, output: Any) -> Tensor:
+        """``(batch, width)``, from a matrix, tokens, a feature map or a dictionary of them."""
+        value = main_tensor(output)
+        if not isinstance(value, Tensor) or not 2 <= value.ndim <= 4:
+            got = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            got = f"the keys {', '.join(map(str, value))}" if isinstance(value, Mapping) else got
+            raise ValueError(
+                f"the model must return (batch, features), got {got}: name a layer that gives a"
+                " tensor with feature_layer="
+            )
+        if isinstance(output, Mapping) and value.ndim == 3 and self._has_class_token():
+            return value[:, 0]
+        # A square image gives a square map, which shows where the channels are.
+        if self._square and value.ndim == 4 and value.shape[1] == value.shape[2] != value.shape[3]:
+            value = value.movedim(3, 1)
+        return pooled(value)
+
+    def _has_class_token(self) -> bool:
+        return any(name.endswith("cls_token") for name, _ in self.model.named_parameters())
+
+    def listen(self, found: list[Tensor]) -> torch.utils.hooks.RemovableHandle:
         """Append the features of each forward pass to ``found``, until the handle is removed."""
+        assert self.tap is not None
 
-        def keep(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-            found.append(_as_features(inputs[0] if self.takes_input else output))
+        def keep_input(module: nn.Module, inputs: tuple[Any, ...]) -> None:
+            found.append(self._as_features(inputs[0]).clone())  # Dropout may work in place.
 
-        return self.model.get_submodule(self.layer or "").register_forward_hook(keep)
+        def keep_output(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+            found.append(self._as_features(output).clone())
+
+        if self.tap.side == "output":
+            return self._layer().register_forward_hook(keep_output)
+        layer: Any = self._layer()
+        if self.tap.side == "pre_logits":
+            layer = layer.get_classifier()
+            layer = layer[0] if isinstance(layer, tuple) else layer  # A distilled model has two.
+        handle: torch.utils.hooks.RemovableHandle = layer.register_forward_pre_hook(keep_input)
+        return handle
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``."""
-        self.locate(x)
-        if not self.layer:
-            return _as_features(self.model(x))
+        tap = self.locate(x)
+        if tap == Tap():
+            return self._as_features(self.model(x))
+        network: Any = unwrapped(self.model)  # Hooks are not reliable through a wrapper.
+        if tap.side == "pre_logits":
+            return self._as_features(
+                network.forward_head(network.forward_features(x), pre_logits=True)
+            )
         found: list[Tensor] = []
-        with self.tap(found):
-            self.model(x)
+        with self.listen(found):
+            network(x)
+        if not found:
+            raise ValueError(f"the layer {tap.layer!r} did not run: name another as feature_layer=")
         return found[-1]

@@ -2,10 +2,13 @@
 
 import torch
 from torch import Tensor, nn
+from torchvision.transforms.functional import normalize
 
 from avalanche_ssocl.models.cache import FeatureCache, Fingerprint
 from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.features import Features, evaluating
+from avalanche_ssocl.models.preprocessing import Statistics
+from avalanche_ssocl.models.taps import Tap
 from avalanche_ssocl.runtime.device import autocast, in_pieces
 from avalanche_ssocl.views.pixels import to_float
 
@@ -14,7 +17,7 @@ class FrozenFeatures:
     """Calls a model in eval mode and returns float32 features on ``device``.
 
     An `Encoder` takes raw images and can use a cache. Any other model gets its input as it is,
-    except that uint8 becomes [0, 1].
+    except that uint8 becomes [0, 1] and is then normalised by any ``statistics``.
     """
 
     def __init__(
@@ -23,9 +26,12 @@ class FrozenFeatures:
         device: torch.device,
         precision: str = "float32",
         cache: FeatureCache | None = None,
-        feature_layer: str | None = None,
+        feature_layer: str | Tap | None = None,
+        statistics: Statistics | None = None,
     ) -> None:
-        self.model = model if isinstance(model, Encoder) else Features(model, feature_layer)
+        wrapped = isinstance(model, Encoder | Features)
+        self.model = model if wrapped else Features(model, feature_layer)
+        self.statistics = statistics
         self.device, self.precision, self.cache = device, precision, cache
         self._fingerprint = Fingerprint()
 
@@ -38,8 +44,16 @@ class FrozenFeatures:
         """Changes whenever the features could."""
         settings = [self.precision, self.device.type]
         if isinstance(model := self.model, Encoder):
-            settings += map(str, (model.size, model.crop, model.features.layer, model.architecture))
+            settings += map(
+                repr, (model.size, model.framing, model.features.tap, model.architecture)
+            )
         return self._fingerprint(self.model) + repr(settings).encode()
+
+    def model_input(self, x: Tensor) -> Tensor:
+        """A batch as a model that is no `Encoder` takes it."""
+        if x.dtype == torch.uint8 and self.statistics is not None:
+            return normalize(to_float(x), *map(list, self.statistics))
+        return to_float(x)
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.cache is not None and self.raw:
@@ -51,4 +65,4 @@ class FrozenFeatures:
         if isinstance(self.model, Features) and isinstance(self.model.model, nn.Identity):
             return to_float(x).float()
         with evaluating(self.model), autocast(self.device, self.precision):
-            return in_pieces(self.model, x if self.raw else to_float(x)).float()
+            return in_pieces(self.model, x if self.raw else self.model_input(x)).float()

@@ -1,22 +1,30 @@
 """Saving encoders, and loading ours and other people's."""
 
-import pickle
-from argparse import Namespace
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 import torchvision
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from avalanche_ssocl.models.backbones import BACKBONES, ResNet18
-from avalanche_ssocl.models.encoder import IMAGENET, Encoder
-from avalanche_ssocl.runtime.checks import import_extra
-from avalanche_ssocl.runtime.files import atomic, write_json
-from avalanche_ssocl.runtime.formats import ENCODER_FORMAT, check_format, read_json
+from avalanche_ssocl.models.backbones import BACKBONES, ResNet18, channels_last
+from avalanche_ssocl.models.checkpoints import PICK, resnet_weights
+from avalanche_ssocl.models.encoder import Encoder
+from avalanche_ssocl.models.features import unwrapped
+from avalanche_ssocl.models.preprocessing import IMAGENET, timm_preprocessing
+from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
+from avalanche_ssocl.runtime.checks import LIMITS, at_most, import_extra
+from avalanche_ssocl.runtime.files import read_tensors, write_json, write_tensors
+from avalanche_ssocl.runtime.formats import (
+    ENCODER_FORMAT,
+    DamagedFileError,
+    check_format,
+    read_config,
+    read_json,
+)
+from avalanche_ssocl.views.framing import IMAGENET_CROP, WHOLE, Framing
 
 _RESNETS = {
     (2, 2, 2, 2, False): "resnet18",
@@ -26,34 +34,68 @@ _RESNETS = {
     (3, 8, 36, 3, True): "resnet152",
 }
 _READOUT = "@readout."
-_HEADS = ("fc.", "projection_head.", "prototypes.", "projector.")
+_LABELLED = "@labelled_images"
+_WRAPPER_PREFIX = re.compile(r"^((module|_orig_mod)\.)+")
+
+
+def _description(folder: Path) -> dict[str, Any] | None:
+    """The folder's ``encoder.json``, if we wrote it."""
+    path = folder / "encoder.json"
+    about = read_json(path) if path.exists() else None
+    return about if isinstance(about, dict) and "format" in about else None
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    taken = [name for name in ("encoder.json", "encoder.safetensors") if (folder / name).exists()]
+    if not taken or read_config(folder):
+        return
+    try:
+        ours = "architecture" in (_description(folder) or ())
+    except DamagedFileError:
+        ours = False
+    if not ours:
+        raise FileExistsError(f"{folder / taken[0]} is not an encoder of ours: use another folder")
 
 
 def save_encoder(encoder: Encoder, folder: str | Path) -> None:
     """Write ``encoder.safetensors`` and ``encoder.json`` into ``folder``."""
-    folder = Path(folder)
+    folder, network = Path(folder), unwrapped(encoder.backbone)
     folder.mkdir(parents=True, exist_ok=True)
-    weights = encoder.backbone.state_dict()
+    _refuse_foreign_files(folder)
+    weights = network.state_dict()
     if encoder.readout is not None:
         weights |= encoder.readout.state_dict(prefix=_READOUT)
-    with atomic(folder / "encoder.safetensors") as scratch:
-        save_file({k: v.cpu().contiguous().clone() for k, v in weights.items()}, scratch)
+    if len(encoder.labelled_images):
+        weights[_LABELLED] = encoder.labelled_images
+    weights = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
+    write_tensors(folder / "encoder.safetensors", weights)
     architecture = encoder.architecture
     for name, kind in BACKBONES.items():
-        if type(encoder.backbone) is kind:
-            architecture = {"library": "avalanche_ssocl", "name": name}
-            architecture["options"] = encoder.backbone.options
+        if type(network) is kind:
+            architecture = {"library": "avalanche_ssocl", "name": name, "options": network.options}
+    tap = encoder.features.tap or Tap()
     description = {
         "format": ENCODER_FORMAT,
         "architecture": architecture,
-        "feature_layer": None if encoder.features.takes_input else encoder.features.layer,
+        "feature_layer": tap.layer,
+        "feature_side": tap.side,
+        "channels_last": encoder.channels_last,
         "size": encoder.size,
-        "crop": encoder.crop,
+        **encoder.framing._asdict(),
         "mean": encoder.statistics[0],
         "std": encoder.statistics[1],
         "classes": encoder.classes,
     }
     write_json(folder / "encoder.json", description)
+
+
+def encoder_is_intact(folder: Path) -> bool:
+    """Whether ``folder`` holds both of an encoder's files, undamaged."""
+    try:
+        read_tensors(folder / "encoder.safetensors")
+        return _description(folder) is not None
+    except (DamagedFileError, FileNotFoundError):
+        return False
 
 
 def load_encoder(
@@ -62,19 +104,21 @@ def load_encoder(
     """Load an encoder, in eval mode. No pickled code runs, and every weight must match.
 
     Args:
-        source: The output folder of a run or of pre-training; a file with a torchvision ResNet's
-            weights, alone or in an official MoCo, SwAV or Barlow Twins checkpoint; or a timm name
-            such as ``timm/resnet18.a1_in1k``.
+        source: The output folder of a run or of pre-training; a checkpoint file with a torchvision
+            ResNet in it, or ``FILE::PREFIX`` if it has several; or a timm name such as
+            ``timm/resnet18.a1_in1k``.
         backbone: The network to load into, for a folder that was trained with a custom one.
         image_size: Use this size in place of the encoder's own.
     """
-    path = Path(source)
+    at_most(LIMITS["image_size"], image_size=image_size)
+    place, _, pick = str(source).partition(PICK)
+    path = Path(place).expanduser()
     if path.name in ("encoder.json", "encoder.safetensors"):
         path = path.parent
     if path.is_dir():
         encoder = _from_folder(path, backbone)
     elif path.is_file():
-        encoder = _from_resnet_file(path)
+        encoder = _from_resnet_file(path, pick or None)
     else:
         encoder = _from_timm(str(source))
     if image_size is not None:
@@ -106,57 +150,42 @@ def _load_exactly(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -
         raise ValueError(f"the weights in {path} do not match the network: {detail}") from None
 
 
-def _read_weights(path: Path) -> Any:
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals([Namespace]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds pickled code rather than plain weights"
-        ) from error
-
-
 def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
-    if not (folder / "encoder.json").exists():
+    if (about := _description(folder)) is None:
         raise FileNotFoundError(
             f"{folder} has no encoder.json: give the --out of a finished self-supervised run"
         )
-    about = read_json(folder / "encoder.json")
     check_format(folder / "encoder.json", about["format"], ENCODER_FORMAT)
     if backbone is None:
         if about["architecture"] is None:
             raise ValueError(f"{folder} holds a custom network: pass it as load_encoder(backbone=)")
         backbone = _build(about["architecture"])
-    weights = _read_weights(folder / "encoder.safetensors")
+        if about.get("channels_last", True):  # As it was saved, so that no digit changes.
+            backbone = channels_last(backbone)
+    weights, _ = read_tensors(folder / "encoder.safetensors")
+    labelled = weights.pop(_LABELLED, torch.empty(0, dtype=torch.long))
     names = [name for name in weights if name.startswith(_READOUT)]
     readout = {name.removeprefix(_READOUT): weights.pop(name) for name in names}
-    _load_exactly(backbone, weights, folder)
+    network = unwrapped(backbone)
+    if about["format"] == 1:
+        framing = Framing("centre", about["crop"])
+        tap = FIRST_RELEASE if about["feature_layer"] is None else Tap(about["feature_layer"])
+        if weights.keys() != network.state_dict().keys():  # It was saved with its wrapper.
+            weights = {_WRAPPER_PREFIX.sub("", name): value for name, value in weights.items()}
+    else:
+        framing = Framing(about["part"], about["crop"], about["interpolation"])
+        tap = Tap(about["feature_layer"], about["feature_side"])
+    _load_exactly(network, weights, folder)
     statistics = (about["mean"], about["std"])
-    encoder = Encoder(
-        backbone, about["size"], statistics, about["crop"], about["feature_layer"], about["classes"]
-    )
-    encoder.architecture = about["architecture"]
+    encoder = Encoder(backbone, about["size"], statistics, None, tap, about["classes"], framing)
+    encoder.architecture, encoder.labelled_images = about["architecture"], labelled
     if readout:
         _load_exactly(encoder.add_readout(), readout, folder)
     return encoder
 
 
-def _from_resnet_file(path: Path) -> Encoder:
-    stored = _read_weights(path)
-    for wrapper in ("state_dict", "model"):
-        if isinstance(stored, Mapping):
-            stored = stored.get(wrapper, stored)
-    keys = [str(key) for key in stored] if isinstance(stored, Mapping) else []
-    marker = "layer1.0.conv1.weight"
-    # MoCo also stores its key encoder, which is not the one to use.
-    found = [key for key in keys if key.endswith(marker) and "encoder_k" not in key]
-    if len(found) != 1:
-        raise ValueError(f"{path} holds {len(found)} ResNets in torchvision's layout; expected one")
-    prefix = found[0].removesuffix(marker)
-    weights = {key.removeprefix(prefix): stored[key] for key in keys if key.startswith(prefix)}
-    weights = {key: value for key, value in weights.items() if not key.startswith(_HEADS)}
+def _from_resnet_file(path: Path, pick: str | None) -> Encoder:
+    weights = resnet_weights(path, pick)
     depths = [
         len({key.split(".")[1] for key in weights if key.startswith(f"layer{number}.")})
         for number in (1, 2, 3, 4)
@@ -166,9 +195,10 @@ def _from_resnet_file(path: Path) -> Encoder:
         raise ValueError(f"the weights in {path} do not match a ResNet: blocks per layer {depths}")
     architecture = {"library": "torchvision", "name": name}
     small = name == "resnet18" and weights.get("conv1.weight", torch.empty(0)).shape[-1] == 3
-    backbone = ResNet18() if small else _build(architecture)
+    backbone = channels_last(ResNet18() if small else _build(architecture))
     _load_exactly(backbone, weights, path)
-    encoder = Encoder(backbone, 32 if small else 224, IMAGENET, 1.0 if small else 0.875)
+    size, framing = (32, WHOLE) if small else (224, IMAGENET_CROP)
+    encoder = Encoder(backbone, size, IMAGENET, framing=framing)
     encoder.architecture = architecture
     return encoder
 
@@ -185,8 +215,8 @@ def _from_timm(source: str) -> Encoder:
         model = timm.create_model(name, pretrained=True, num_classes=0)
     except RuntimeError as error:
         raise ValueError(f"could not load {source}: {error}") from error
-    about = timm.data.resolve_model_data_config(model)
-    statistics = (about["mean"], about["std"])
-    encoder = Encoder(model, about["input_size"][-1], statistics, about["crop_pct"], "")
+    own = timm_preprocessing(model)
+    assert own is not None
+    encoder = Encoder(channels_last(model), own.size, own.statistics, None, "", framing=own.framing)
     encoder.architecture = {"library": "timm", "name": name}
     return encoder

@@ -11,7 +11,7 @@ from torch import Tensor
 from avalanche_ssocl.buffers import Buffer, Embed
 from avalanche_ssocl.models import Features
 from avalanche_ssocl.plugins.storage import StoragePolicy
-from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most, one_of
 
 MODES = ("buffer-only", "stream+replay")
 
@@ -46,6 +46,7 @@ class RehearsalPlugin(SupervisedPlugin):
     ) -> None:
         super().__init__()
         at_least(0.01, rehearsals=rehearsals)
+        at_most(LIMITS["rehearsals"], rehearsals=rehearsals)
         at_least(1, batch_size=batch_size, fresh=fresh)
         if isinstance(storage_policy, Buffer | str):
             storage_policy = StoragePolicy(storage_policy, mem_size)
@@ -106,15 +107,14 @@ class RehearsalPlugin(SupervisedPlugin):
             return
         if strategy.train_epochs != 1:
             raise ValueError("RehearsalPlugin makes one pass over the stream: use train_epochs=1")
-        if self._features is None or self._features.model is not strategy.model:
-            self._features = Features(strategy.model, self.storage_policy.feature_layer)
+        self._features = self.storage_policy.features_of(strategy.model)
         strategy.dataloader = _Rehearsals(self, strategy)
 
     def before_forward(self, strategy: Any, **kwargs: Any) -> None:
         """Start listening to the feature layer."""
         if self._features is not None and self.store.uses_features:
             self._features.locate(strategy.mb_x)
-            self._tap = self._features.tap(self._tapped)
+            self._tap = self._features.listen(self._tapped)
 
     def after_forward(self, strategy: Any, **kwargs: Any) -> None:
         """Record the features that the forward pass produced."""

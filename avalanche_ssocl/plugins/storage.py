@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from avalanche.benchmarks.utils import AvalancheDataset
 from avalanche.training.storage_policy import ExemplarsBuffer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import Dataset, default_collate
 
 from avalanche_ssocl.buffers import BUFFERS, Buffer, CosineBuffer, Embed
+from avalanche_ssocl.models import Features
 from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.runtime.checks import at_least, one_of
 
@@ -54,6 +55,7 @@ class StoragePolicy(ExemplarsBuffer):
             store = BUFFERS[one_of("buffer", store, BUFFERS)](max_size)
         self.store, self.max_size, self.feature_layer = store, store.capacity, feature_layer
         self._numbers: list[bool] = []
+        self._features: Features | None = None
 
     @property
     def buffer(self) -> AvalancheDataset:
@@ -61,11 +63,15 @@ class StoragePolicy(ExemplarsBuffer):
         numbers = self._numbers or [False] * self.store.n_fields
         return AvalancheDataset([_Stored(self.store, numbers)] if len(self.store) else [])
 
+    def features_of(self, model: nn.Module) -> Features:
+        """``model``'s features, which are looked for once."""
+        if self._features is None or self._features.model is not model:
+            self._features = Features(model, self.feature_layer)
+        return self._features
+
     def embedder(self, strategy: Any) -> Embed:
         """Features from a supervised strategy's model."""
-        return in_chunks(
-            FrozenFeatures(strategy.model, strategy.device, feature_layer=self.feature_layer)
-        )
+        return in_chunks(FrozenFeatures(self.features_of(strategy.model), strategy.device))
 
     def update(self, strategy: Any, **kwargs: Any) -> None:
         """What ``ReplayPlugin`` calls after each experience."""

@@ -8,12 +8,19 @@ import torch
 from torch import nn
 
 from avalanche_ssocl.models import Encoder, FastNet, ResNet18, save_encoder
-from avalanche_ssocl.models.backbones import named_backbone
-from avalanche_ssocl.models.encoder import HALF, IMAGENET
+from avalanche_ssocl.models.backbones import channels_last, named_backbone
+from avalanche_ssocl.models.preprocessing import (
+    HALF,
+    IMAGENET,
+    Preprocessing,
+    pretrained_preprocessing,
+)
+from avalanche_ssocl.models.storage import encoder_is_intact
 from avalanche_ssocl.pretraining.methods import METHODS, Job
 from avalanche_ssocl.pretraining.trainer import Trainer
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.files import write_json
 from avalanche_ssocl.runtime.folder import RunFolder
@@ -22,7 +29,9 @@ from avalanche_ssocl.runtime.record import result_header
 from avalanche_ssocl.runtime.seeding import seeded
 from avalanche_ssocl.streams import ImageData, load_data
 from avalanche_ssocl.streams.catalogue import describe
+from avalanche_ssocl.streams.first_release import began_in_first_release, names_digest
 from avalanche_ssocl.streams.orders import class_order
+from avalanche_ssocl.views.framing import Framing, as_framing
 
 
 def _base_classes(data: ImageData, count: int | None, seed: int) -> list[int]:
@@ -34,15 +43,22 @@ def _base_classes(data: ImageData, count: int | None, seed: int) -> list[int]:
     return class_order(len(data.classes), seed)[:count]
 
 
-def _new_encoder(method: str, model: nn.Module | str, size: int, seed: int) -> Encoder:
+def _own_preprocessing(model: nn.Module) -> Encoder | Preprocessing | None:
+    return model if isinstance(model, Encoder) else pretrained_preprocessing(model)
+
+
+def _new_encoder(
+    method: str, model: nn.Module | str, size: int, seed: int, framing: Framing
+) -> Encoder:
     if isinstance(model, Encoder):
-        return model
+        return model.for_training(size, framing)
     if model == "resnet18" and method == "barlow-twins":
         with seeded(seed, "model"):
-            model = ResNet18.for_size(size, zero_init_residual=True)
+            model = channels_last(ResNet18.for_size(size, zero_init_residual=True))
     backbone = named_backbone(model, size, seed) if isinstance(model, str) else model
     statistics = HALF if method == "mcc" or isinstance(backbone, FastNet) else IMAGENET
-    return Encoder(backbone, size, statistics, crop=0.875 if size == 224 else 1.0)
+    own = _own_preprocessing(backbone)
+    return Encoder(backbone, size, own.statistics if own else statistics, framing=framing)
 
 
 def pretrain(
@@ -59,6 +75,8 @@ def pretrain(
     root: str | Path | None = None,
     image_size: int | None = None,
     holdout: int | None = None,
+    unlabelled: bool = False,
+    framing: Framing | str | None = None,
     seed: int = 0,
     class_order_seed: int | None = None,
     device: str | torch.device | None = None,
@@ -71,7 +89,8 @@ def pretrain(
     Args:
         method: ``supervised``, ``supervised-lt``, ``supervised-sa``, ``moco-v2``,
             ``barlow-twins``, ``swav`` or ``mcc``.
-        data: As for `online_benchmark`, with ``root``, ``image_size``, ``per_class``, ``holdout``.
+        data: As for `online_benchmark`, with ``root``, ``image_size``, ``per_class``,
+            ``holdout``, ``unlabelled`` and ``framing``.
         out: A folder for the encoder, the result and checkpoints. The same call resumes it.
         classes: Use only the first this many classes of a seeded order.
         epochs: With ``batch_size`` and ``lr``, by default the method's. Zero saves the untrained
@@ -83,12 +102,21 @@ def pretrain(
     settings = METHODS[one_of("method", method, METHODS)]
     at_least(1, classes=classes, batch_size=batch_size, checkpoint_every=checkpoint_every)
     at_least(0, epochs=epochs, lr=lr, seed=seed, class_order_seed=class_order_seed)
-    images = load_data(data, root, image_size or getattr(model, "size", None))
-    images = (images if holdout is None else images.hold_out(holdout)).limit(per_class)
+    first_release = began_in_first_release(out)
+    own = None if isinstance(model, str) else _own_preprocessing(model)
+    size = image_size or (model.size if isinstance(model, Encoder) else None)
+    frame = as_framing(framing) or (own.framing if own else None)
+    images = load_data(data, root, size, frame, unlabelled, first_release)
+    images = images.select(holdout, per_class)
+    if progress:
+        tell(images.summary())
+    digest = None if out is None else images.digest()  # Before the seed picks any classes.
     base = _base_classes(images, classes, seed if class_order_seed is None else class_order_seed)
     images, validation = images.only(base) if base else images, None
+    labelled_images = torch.empty(0, dtype=torch.long)
     if settings.labelled:
         images.require_labels(f"{method} pre-training")
+        labelled_images = images.train.keys()
         if len(images.train) >= 20:
             images = images.hold_out(len(images.train) // 10)
             validation = images.test
@@ -104,18 +132,21 @@ def pretrain(
     config = {
         "command": "pretrain",
         "method": method,
-        **describe(data, root, images),
+        **describe(data, root, names_digest(images) if first_release else digest, first_release),
         "backbone": model if isinstance(model, str) else type(model).__name__,
         "image_size": size,
         "seed": seed,
         "class_order_seed": class_order_seed,
         "per_class": per_class,
         "holdout": holdout,
+        "unlabelled": unlabelled or None,
+        "framing": framing and str(framing),
         "precision": precision,
         **job._asdict(),
     }
-    encoder = _new_encoder(method, model, size, seed)
-    encoder.classes, encoder.readout = [images.classes[label] for label in base], None
+    encoder = _new_encoder(method, model, size, seed, frame or images.train.source.frame)
+    encoder.classes = [images.classes[label] for label in base]
+    encoder.labelled_images = torch.cat([encoder.labelled_images, labelled_images]).unique()
 
     with (
         distributed.launched(resolve_device(device)) as place,
@@ -128,7 +159,7 @@ def pretrain(
         resumed_from = trainer.step
         with (
             progress_bar(method, job.steps, resumed_from, progress) as bar,
-            folder.deferring_signals() if folder else nullcontext(),
+            folder.training(lambda: trainer.step, trainer.state_dict) if folder else nullcontext(),
         ):
             for step in trainer.steps():
                 bar.update()
@@ -146,7 +177,11 @@ def pretrain(
             "validation_top1": 100 * trainer.best_accuracy if trainer.best_weights else None,
             "skipped_files": distributed.merged(images.skipped),
         }
-        if folder and not any(distributed.collect((folder.path / "result.json").exists())):
+        finished = folder is None or any(
+            distributed.collect((folder.path / "result.json").exists())
+        )
+        if folder and not (finished and distributed.collect(encoder_is_intact(folder.path))[0]):
             folder.on_first_rank(lambda: save_encoder(encoder, folder.path))
+        if folder and not finished:
             folder.on_first_rank(lambda: write_json(folder.path / "result.json", result))
     return encoder

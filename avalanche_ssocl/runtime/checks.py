@@ -6,6 +6,9 @@ import math
 from collections.abc import Collection
 from types import ModuleType
 
+LIMITS = {"views": 1000, "image_size": 2048, "mem_size": 10**8, "rehearsals": 10_000}
+"""The most that we accept. Each is far beyond any published use, so more is taken as a mistake."""
+
 
 def at_least(minimum: float, **values: float | None) -> None:
     """Refuse any named value below ``minimum``. ``None`` means unset, and passes."""
@@ -13,6 +16,13 @@ def at_least(minimum: float, **values: float | None) -> None:
         if value is not None and not minimum <= value < math.inf:
             finite = "" if value < minimum else "finite and "
             raise ValueError(f"{name} must be {finite}at least {minimum}, got {value}")
+
+
+def at_most(maximum: float, **values: float | None) -> None:
+    """Refuse any named value above ``maximum``. ``None`` means unset, and passes."""
+    for name, value in values.items():
+        if value is not None and value > maximum:
+            raise ValueError(f"{name} must be at most {maximum:,}, got {value:,}")
 
 
 def one_of(kind: str, name: str, choices: Collection[str]) -> str:

@@ -13,8 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.runtime.files import load_state, save_state, write_json
-from avalanche_ssocl.runtime.formats import DamagedFileError, read_json
+from avalanche_ssocl.runtime.files import SCRATCH_PREFIX, load_state, save_state, write_json
+from avalanche_ssocl.runtime.formats import (
+    RUN_PICTURES,
+    DamagedFileError,
+    DataUnavailableError,
+    read_config,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +30,20 @@ _OUR_FILES = (
     "metrics.csv",
     "checkpoint*",
     "encoder.*",
-    "neighbours.png",
+    *RUN_PICTURES,
 )
+_CHECKPOINTS = "checkpoint-" + "[0-9]" * 9 + ".safetensors"
+_LOCATIONS = ("data", "root", "encoder", "encoder_origin")
+"""Settings that may change when files move, since a digest beside each one stands for it."""
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+
+
+def _describe_change(key: str, before: Any, now: Any) -> str:
+    if key == "data_digest":
+        return "data_digest: the images or their labels have changed"
+    if key == "encoder_digest":
+        return "encoder_digest: the encoder's weights have changed"
+    return f"{key} was {before!r}, now {now!r}"
 
 
 class RunFolder:
@@ -43,6 +60,7 @@ class RunFolder:
         self.writes = distributed.rank() == 0
         self._exit = ExitStack()
         self._stop = False
+        self._last_step: int | None = None
         self._saved_at = time.monotonic()
 
     def __enter__(self) -> "RunFolder":
@@ -72,33 +90,35 @@ class RunFolder:
             raise ValueError(f"{self.path} is a file, not a folder")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            self._exit.enter_context(FileLock(self.path / ".lock", timeout=0))
+            self._exit.enter_context(FileLock(self.path / ".ssocl.lock", timeout=0))
         except Timeout:
             raise ValueError(f"another run is writing to {self.path}") from None
-        record = self.path / "config.json"
-        used = self.checkpoints() or (self.path / "result.json").exists()
-        stored = read_json(record) if record.exists() else {}
-        in_the_way = any(any(self.path.glob(pattern)) for pattern in _OUR_FILES)
-        if in_the_way and not (isinstance(stored, dict) and "command" in stored):
-            raise ValueError(f"{self.path} holds files that no run of ours wrote: use a new folder")
-        if used:
+        stored = read_config(self.path)
+        in_the_way = [path for pattern in _OUR_FILES for path in self.path.glob(pattern)]
+        if stored is None and in_the_way:
+            raise ValueError(
+                f"{self.path} holds files that no run of ours wrote, such as {in_the_way[0].name}:"
+                " use a new folder"
+            )
+        if stored and (self.checkpoints() or (self.path / "result.json").exists()):
+            movable = _LOCATIONS if "format" in stored else ()  # Format 1 hashed no content.
             changes = [
-                f"{key} was {stored.get(key)!r}, now {value!r}"
+                _describe_change(key, stored.get(key), value)
                 for key, value in self.config.items()
-                if stored.get(key) != value
+                if key not in movable and stored.get(key) != value
             ]
             if changes:
                 raise ValueError(
                     f"{self.path} holds a different run ({'; '.join(changes)}): use a new folder"
                 )
         else:
-            write_json(record, self.config)
-        for leftover in self.path.glob(".partial-*"):
+            write_json(self.path / "config.json", self.config)
+        for leftover in self.path.glob(SCRATCH_PREFIX + "*"):
             shutil.rmtree(leftover)
 
     def checkpoints(self) -> list[Path]:
         """Finished checkpoints, oldest first."""
-        return sorted(self.path.glob("checkpoint-*.safetensors"))
+        return sorted(self.path.glob(_CHECKPOINTS))
 
     def resume(self) -> dict[str, Any] | None:
         """The newest readable checkpoint, or ``None`` for a new run."""
@@ -125,8 +145,10 @@ class RunFolder:
             try:
                 save_state(path, state())
             except OSError as error:
-                usable = f"; the previous checkpoint, {earlier[-1].name}, is still usable"
-                raise OSError(f"{error}{usable if earlier else ''}") from error
+                if not earlier:
+                    raise
+                usable = f"the previous checkpoint, {earlier[-1].name}, is still usable"
+                raise OSError(f"{error}; {usable}") from error
             for old in earlier[:-1]:
                 old.unlink()
 
@@ -136,7 +158,8 @@ class RunFolder:
     def after_step(
         self, step: int, state: Callable[[], dict[str, Any]], last: bool = False
     ) -> None:
-        """Save if a checkpoint is due. After Ctrl-C or SIGTERM, save and stop."""
+        """Save if a checkpoint is due. After a signal to stop, save and stop."""
+        self._last_step = step
         late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         due = step % self.every == 0 if self.every else late
         flags = distributed.collect((due, self._stop))
@@ -147,8 +170,22 @@ class RunFolder:
             raise KeyboardInterrupt(f"saved at step {step}: run the same command to resume")
 
     @contextmanager
-    def deferring_signals(self) -> Iterator[None]:
-        """Hold Ctrl-C and SIGTERM until `after_step`. A second Ctrl-C stops at once."""
+    def training(
+        self, step: Callable[[], int], state: Callable[[], dict[str, Any]]
+    ) -> Iterator[None]:
+        """Keep the finished steps if a signal stops the block, or its next batch cannot be read."""
+        with self._deferring_signals():
+            try:
+                yield
+            except DataUnavailableError:
+                # Other ranks would not join in saving, and a half-finished step must not be saved.
+                if distributed.world_size() == 1 and step() == self._last_step:
+                    self.save(step(), state)
+                raise
+
+    @contextmanager
+    def _deferring_signals(self) -> Iterator[None]:
+        """Hold Ctrl-C, SIGTERM and SIGHUP until `after_step`. A second Ctrl-C stops at once."""
 
         def request_stop(number: int, frame: object) -> None:
             if self._stop and number == signal.SIGINT:
@@ -157,7 +194,12 @@ class RunFolder:
 
         with ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
+                for name in _STOP_SIGNALS:
+                    number = getattr(signal, name, None)  # Windows has no SIGHUP.
+                    if number is None:
+                        continue
+                    if name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN:
+                        continue  # Started by nohup, to outlive the terminal.
                     restore.callback(signal.signal, number, signal.signal(number, request_stop))
             yield
         if any(distributed.collect(self._stop)):

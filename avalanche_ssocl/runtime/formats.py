@@ -4,9 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-STATE_FORMAT = 1
-ENCODER_FORMAT = 1
-RESULT_FORMAT = 1
+STATE_FORMAT = 2
+ENCODER_FORMAT = 2
+RESULT_FORMAT = 2
+"""Of ``result.json``, and of the ``config.json`` beside it."""
+
+RUN_PICTURES = ("neighbours.png", "learning_curve.png")
+"""The images that a run may write into its folder."""
+
+
+class DataUnavailableError(OSError):
+    """The system could not give us an input file. Unlike a damaged one, it may come back."""
 
 
 class DamagedFileError(ValueError):
@@ -25,6 +33,24 @@ def check_format(path: Path, found: int, newest: int) -> None:
     """Refuse a file from a later release."""
     if found > newest:
         raise ValueError(f"{path} has format {found}, and this release reads up to {newest}")
+
+
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """The ``config.json`` of a run, or ``None`` if there is none or it is somebody else's."""
+    if not (folder / "config.json").is_file():
+        return None
+    try:
+        config = read_json(folder / "config.json")
+    except DamagedFileError:
+        return None
+    ours = isinstance(config, dict) and {"command", "data_digest", "seed"} <= config.keys()
+    return config if ours else None
+
+
+def holds_report(folder: Path) -> bool:
+    """Whether ``ssocl report`` wrote this folder's ``index.html``."""
+    page = folder / "index.html"
+    return page.is_file() and b"<title>ssocl report</title>" in page.read_bytes()
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

@@ -1,10 +1,12 @@
 """A progress bar with the time left."""
 
+import sys
 from typing import Any
 
 from tqdm import tqdm
 
 from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.console import Forgiving
 
 
 def progress_bar(name: str, total: int | None, done: int = 0, show: bool = True) -> "tqdm[Any]":
@@ -14,6 +16,8 @@ def progress_bar(name: str, total: int | None, done: int = 0, show: bool = True)
         total=total,
         initial=done,
         unit="batch",
+        file=Forgiving(sys.stderr),
+        dynamic_ncols=True,
         mininterval=1,
         smoothing=0.05,
         disable=not show or distributed.rank() > 0,

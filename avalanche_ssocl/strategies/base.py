@@ -14,15 +14,32 @@ from avalanche.training.utils import trigger_plugins
 from torch import Tensor, nn
 
 from avalanche_ssocl.evaluation.defaults import default_evaluator, make_evaluator
+from avalanche_ssocl.evaluation.forgetting import adapt_to_online_streams
+from avalanche_ssocl.evaluation.probe import refuse_trained_on
 from avalanche_ssocl.evaluation.state import evaluator_state, restore_evaluator
+from avalanche_ssocl.heads.tasks import class_keys
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
+from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.streams.adapters import image_sets
-from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
+from avalanche_ssocl.streams.images import UNLABELLED, ImageSet, evenly_spread
 
 _LEAST_SHARE = -20.0
 """The log-probability that the evaluation loss gives a class with no vote."""
+_FINGERPRINT_IMAGES = 8
+
+
+def _fingerprint(images: ImageSet) -> list[int]:
+    """What tells one experience from another: its length, and the hashes of a few images."""
+    places = torch.tensor(evenly_spread(len(images), _FINGERPRINT_IMAGES), dtype=torch.long)
+    return [len(images), *images[places].keys().tolist()]
+
+
+def _metric_name(metric: Any) -> str:
+    has_own_name = type(metric).__str__ is not object.__str__
+    return str(metric) if has_own_name else type(metric).__name__
 
 
 class _Loader:
@@ -51,8 +68,14 @@ class StreamStrategy(SupervisedTemplate):
         batches: Stream batches finished.
         images: Images in them.
         stream_labels: The labels of the current stream batch, for metrics.
+        stream_tasks: Its task labels.
         mb_features: The features of the current evaluation batch.
     """
+
+    label_free = False
+    """Whether it learns by gradient steps without labels."""
+    unmeasured: tuple[type, ...] = stock.PREDICTION_METRICS
+    """The stock metrics that need something which its training does not compute."""
 
     model: nn.Module
     optimizer: Any
@@ -89,6 +112,7 @@ class StreamStrategy(SupervisedTemplate):
         super().__init__(
             model=model,
             optimizer=optimizer,
+            criterion=stock.no_criterion,
             train_mb_size=train_mb_size,
             eval_mb_size=eval_mb_size,
             device=resolve_device(device),
@@ -101,15 +125,27 @@ class StreamStrategy(SupervisedTemplate):
         self.seed = resolve_seed(seed)
         self.batches = self.images = 0
         self.stream_labels: Tensor | None = None
+        self.stream_tasks: Tensor | None = None
         self.mb_features: Tensor | None = None
         self._done_in_experience = 0
+        self._unfinished: ImageSet | list[int] | None = None
+        """The experience that those batches came from, or its fingerprint."""
         self._n_classes = 0
+        self._online = False
+        self._check_stock_parts()
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
+    def _check_stock_parts(self) -> None:
+        stock.check_plugins(self, self.label_free, self._online)
+        stock.check_metrics(self, self.label_free)
+        self._n_classes = max(self._n_classes, stock.least_columns(self.evaluator))
+        if self._online:
+            adapt_to_online_streams(self.evaluator)
+
+    def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         """Learn from one stream batch, calling the iteration hooks."""
         raise NotImplementedError
 
-    def predict(self, x: Tensor, n_classes: int) -> Tensor:
+    def predict(self, x: Tensor, n_classes: int, tasks: Tensor | None = None) -> Tensor:
         """Logits for a batch, at least ``n_classes`` wide."""
         raise NotImplementedError
 
@@ -146,11 +182,22 @@ class StreamStrategy(SupervisedTemplate):
     def _current_images(self) -> ImageSet:
         return self.read(self.experience if self._adapted is None else self._adapted)[0]
 
+    def _unfinished_print(self) -> list[int] | None:
+        if isinstance(self._unfinished, ImageSet):
+            self._unfinished = _fingerprint(self._unfinished)
+        return self._unfinished
+
     def make_train_dataloader(
         self, num_workers: int = 0, shuffle: bool = True, **kwargs: Any
     ) -> None:
         """Online experiences keep their order. Others are shuffled, unless ``shuffle=False``."""
         images = self._current_images()
+        if self._done_in_experience and self._unfinished_print() not in (
+            None,
+            _fingerprint(images),
+        ):
+            self._done_in_experience = 0  # Only the interrupted experience carries on.
+        self._unfinished = images
         if shuffle and not isinstance(self.experience, OnlineCLExperience):
             with seeded(self.seed, "shuffle", self.batches - self._done_in_experience):
                 images = images[torch.randperm(len(images))]
@@ -159,7 +206,10 @@ class StreamStrategy(SupervisedTemplate):
         self.dataloader = _Loader(images, self.train_mb_size, num_workers, self.updates_for)
 
     def make_eval_dataloader(self, num_workers: int = 0, **kwargs: Any) -> None:
-        self.dataloader = _Loader(self._current_images(), self.eval_mb_size, num_workers)
+        images = self._current_images()
+        if isinstance(self.model, Encoder) and self.experience.origin_stream.name != "train":
+            refuse_trained_on(self.model, images)
+        self.dataloader = _Loader(images, self.eval_mb_size, num_workers)
 
     def check_model_and_optimizer(self, **kwargs: Any) -> None:
         """Avalanche's version wipes the optimiser's state and adds layers left out on purpose."""
@@ -174,39 +224,43 @@ class StreamStrategy(SupervisedTemplate):
         if eval_streams is None and self.eval_every < 0:
             eval_streams = []  # Avalanche would otherwise build the whole stream first.
         metrics = self.evaluator.metrics
-        kept = [m for m in metrics if getattr(m, "_mode", "") != "train" or not self._lacks(m)]
-        if len(kept) < len(metrics):
-            names = ", ".join(sorted({str(m) for m in metrics if m not in kept}))
+        idle = [m for m in metrics if isinstance(m, self.unmeasured) and stock.runs_in_training(m)]
+        if idle:
+            names = ", ".join(sorted({_metric_name(metric) for metric in idle}))
             self.advise(f"remove {names} from the evaluator: training has no such value")
-        self.evaluator.metrics = kept
+            self.evaluator.metrics = [metric for metric in metrics if metric not in idle]
         try:
             results: dict[str, Any] = super().train(experiences, eval_streams, **kwargs)
         finally:
-            self.evaluator.metrics = metrics
+            self.evaluator.metrics = [*self.evaluator.metrics, *idle]
         return results
 
-    def _lacks(self, metric: Any) -> bool:
-        """Whether a training metric needs something that this strategy does not compute."""
-        return "Acc" in str(metric) or str(metric) == "AMCA"
-
     def _before_training_exp(self, **kwargs: Any) -> None:
-        if self.eval_every >= 0 and isinstance(self.experience, OnlineCLExperience):
-            self.advise("eval_every restarts at each online experience: use PeriodicEvaluation")
+        if isinstance(self.experience, OnlineCLExperience):
+            self._online = True
+            if self.eval_every >= 0:
+                self.advise("eval_every restarts at each online experience: use PeriodicEvaluation")
+        self._check_stock_parts()
         super()._before_training_exp(**kwargs)
 
     def training_epoch(self, **kwargs: Any) -> None:
-        for x, y, *_ in self.dataloader:
+        if not isinstance(self.dataloader, _Loader):
+            raise ValueError(
+                "a plugin replaced the data loader, so its batches would count as new images:"
+                " set strategy.adapted_dataset instead"
+            )
+        for x, y, tasks in self.dataloader:
             if self._stop_training:
                 break
             if len(y):
-                self.stream_labels = y
-                self.learn(x, y)
+                self.stream_labels, self.stream_tasks = y, tasks
+                self.learn(x, y, tasks)
             self.batches += 1
             self.images += len(y)
             self._done_in_experience += 1
             self.evaluator.after_stream_batch(self)
             trigger_plugins(self, "on_stream_batch")
-        self._done_in_experience = 0
+        self._done_in_experience, self._unfinished = 0, None
 
     # Evaluation
 
@@ -235,8 +289,8 @@ class StreamStrategy(SupervisedTemplate):
     def forward(self) -> Tensor:
         if self.mb_y.min() <= UNLABELLED:
             raise ValueError("evaluation needs a whole-number label of 0 or more for every image")
-        self._n_classes = max(self._n_classes, int(self.mb_y.max()) + 1)
-        return self.predict(self.mb_x, self._n_classes)
+        self._n_classes = max(self._n_classes, int(class_keys(self.mb_y).max()) + 1)
+        return self.predict(self.mb_x, self._n_classes, self.mb_task_id)
 
     def criterion(self) -> Tensor:
         """The evaluation loss: cross-entropy, with a floor for classes that got no vote."""
@@ -260,6 +314,8 @@ class StreamStrategy(SupervisedTemplate):
             "strategy": type(self).__name__,
             "seed": self.seed,
             "position": (self.batches, self.images, self._done_in_experience),
+            "unfinished": self._unfinished_print() if self._done_in_experience else None,
+            "online": self._online,
             "clock": dict(vars(self.clock)),
             "evaluator": evaluator_state(self.evaluator),
         }
@@ -274,6 +330,8 @@ class StreamStrategy(SupervisedTemplate):
         self.seed = state["seed"]
         self.batches, self.images, self._done_in_experience = state["position"]
         self.clock.__dict__.update(state["clock"])
+        self._unfinished, self._online = state.get("unfinished"), state.get("online", False)
+        self._check_stock_parts()
         restore_evaluator(self.evaluator, state["evaluator"])
 
     def __getstate__(self) -> dict[str, Any]:

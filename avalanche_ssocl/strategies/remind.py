@@ -10,7 +10,6 @@ from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.features import evaluating
 from avalanche_ssocl.runtime.device import autocast, in_pieces
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
-from avalanche_ssocl.views.pixels import to_float
 
 
 class REMINDStrategy(FrozenStrategy):
@@ -59,7 +58,11 @@ class REMINDStrategy(FrozenStrategy):
         return in_pieces(self._feature_maps, x.to(self.device))
 
     def _feature_maps(self, x: Tensor) -> Tensor:
-        x = self.model.preprocess(x) if isinstance(self.model, Encoder) else to_float(x)
+        assert self._embed is not None
+        if isinstance(self.model, Encoder):
+            x = self.model.preprocess(x)
+        else:
+            x = self._embed.model_input(x)
         with evaluating(self.trunk), autocast(self.device, self.precision):
             maps: Tensor = self.trunk(x)
         return maps.float()

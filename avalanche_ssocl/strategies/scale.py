@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import nn
 
 from avalanche_ssocl.models import Encoder, ResNet18
-from avalanche_ssocl.models.encoder import IMAGENET
+from avalanche_ssocl.models.preprocessing import IMAGENET
 from avalanche_ssocl.objectives import SCALE, Objective
 from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.views import Recipe, Views, recipes

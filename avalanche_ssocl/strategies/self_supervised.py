@@ -10,8 +10,11 @@ from avalanche_ssocl.buffers import Buffer
 from avalanche_ssocl.evaluation.defaults import default_evaluator
 from avalanche_ssocl.evaluation.probe import KNNProbe, embed_shared
 from avalanche_ssocl.models import Encoder, ResNet18
-from avalanche_ssocl.models.encoder import HALF
+from avalanche_ssocl.models.backbones import channels_last
 from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.memory import check_buffer_fits
+from avalanche_ssocl.models.preprocessing import HALF, pretrained_preprocessing
+from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
 from avalanche_ssocl.objectives import Objective
 from avalanche_ssocl.optim import UpdateGuard
 from avalanche_ssocl.optim.guard import require_finite
@@ -19,14 +22,16 @@ from avalanche_ssocl.optim.state import restore_optimizer
 from avalanche_ssocl.plugins import RehearsalPlugin, StoragePolicy
 from avalanche_ssocl.plugins.storage import in_chunks
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
 from avalanche_ssocl.runtime.device import autocast
 from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
+from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.strategies.base import StreamStrategy
 from avalanche_ssocl.streams.adapters import image_sets
 from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
 from avalanche_ssocl.views import BatchedViews, PerImageViews, Recipe, Views, lightly_transform
-from avalanche_ssocl.views.pixels import fit, to_uint8
+from avalanche_ssocl.views.framing import CENTRE, WHOLE, Framing, as_framing, fit
+from avalanche_ssocl.views.pixels import to_uint8
 from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 
@@ -50,6 +55,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         knn_bank: A labelled dataset or stream; see `KNNProbe`.
         feature_layer: The layer whose output is the features; see `Features`.
         image_size: By default the encoder's, or else the short side of the first image.
+        framing: ``"whole"`` or ``"centre"``. By default the encoder's, or else the data's.
         precision: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
         seed: By default drawn from torch's generator.
 
@@ -58,6 +64,8 @@ class SelfSupervisedStrategy(StreamStrategy):
         loss_terms: The parts of the latest loss.
     """
 
+    label_free = True
+    unmeasured = (*stock.PREDICTION_METRICS, *stock.LABEL_METRICS)
     default_rehearsals = 3
     default_views = 2
     default_buffer = "cosine"
@@ -88,6 +96,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         knn_bank: Any = None,
         feature_layer: str | None = None,
         image_size: int | None = None,
+        framing: Framing | str | None = None,
         precision: str = "auto",
         seed: int | None = None,
         **kwargs: Any,
@@ -95,6 +104,8 @@ class SelfSupervisedStrategy(StreamStrategy):
         at_least(2, n_views=n_views)
         at_least(1, image_size=image_size, train_mb_size=train_mb_size)
         at_least(0, lr=lr)
+        at_most(LIMITS["views"], n_views=n_views)
+        at_most(LIMITS["image_size"], image_size=image_size)
         if optimizer is not None and (model is None or lr is not None):
             raise ValueError("with optimizer=, pass its model too, and leave lr out")
         if not (transform is None or transform == "lightly" or callable(transform)):
@@ -104,7 +115,8 @@ class SelfSupervisedStrategy(StreamStrategy):
         seed, self.own_model = resolve_seed(seed), model is None
         self.image_size = image_size or (model.size if isinstance(model, Encoder) else None)
         self.n_views, self.transform = n_views or self.default_views, transform
-        self.lr, self.feature_layer = lr, feature_layer
+        self.lr = lr
+        self.feature_layer: str | Tap | None = feature_layer
         self.rehearsal = self.make_rehearsal(
             self.default_buffer if buffer is None else buffer,
             self.default_rehearsals if rehearsals is None else rehearsals,
@@ -113,8 +125,8 @@ class SelfSupervisedStrategy(StreamStrategy):
             train_mb_size,
         )
         self.rehearsal.supports_distributed = True
-        with seeded(seed, "model"):
-            model = self.make_model(image_size or SMALL_IMAGE // 2) if model is None else model
+        if model is None:
+            model = self._own_model(image_size or SMALL_IMAGE // 2, seed)
         super().__init__(
             model=model,
             optimizer=optimizer,
@@ -129,6 +141,10 @@ class SelfSupervisedStrategy(StreamStrategy):
             seed=seed,
             **kwargs,
         )
+        own = model if isinstance(model, Encoder) else pretrained_preprocessing(model)
+        self.framing = as_framing(framing) or (own.framing if own else None)
+        self.statistics = own.statistics if own else self.statistics
+        self._pretrained = own is not None
         self.probe, self.guard = KNNProbe(knn_bank), UpdateGuard()
         self.loss_terms: dict[str, Tensor] = {}
         self.objective: Objective | None = None
@@ -161,19 +177,35 @@ class SelfSupervisedStrategy(StreamStrategy):
 
     # Assembly
 
+    def _own_model(self, size: int, seed: int) -> nn.Module:
+        with seeded(seed, "model"):
+            return channels_last(self.make_model(size))
+
+    def _make_encoder(self, size: int) -> Encoder:
+        if isinstance(self.model, Encoder):
+            framing = self.framing or self.model.framing
+            encoder = self.model.for_training(size, framing, self.optimizer is not None)
+            self.model = encoder
+            return encoder.to(self.device)
+        encoder = Encoder(
+            self.model.to(self.device),
+            size,
+            self.statistics,
+            feature_layer=self.feature_layer,
+            framing=self.framing or WHOLE,
+        )
+        encoder.pretrained = self._pretrained
+        return encoder
+
     def build(self, size: int) -> Objective:
         """Assemble the parts for images of ``size`` pixels. The first image does this."""
         if self.objective is not None:
             return self.objective
         if self.own_model and self.image_size is None and size > SMALL_IMAGE:
-            with seeded(self.seed, "model"):
-                self.model = self.make_model(size).train(self.model.training)
+            self.model = self._own_model(size, self.seed).train(self.model.training)
         size = self.image_size or size
         with seeded(self.seed, "objective"), torch.enable_grad():
-            encoder = self.model.to(self.device)
-            if not isinstance(encoder, Encoder):
-                encoder = Encoder(encoder, size, self.statistics, feature_layer=self.feature_layer)
-            encoder.size, encoder.readout = size, None  # Training would outdate a readout.
+            encoder = self._make_encoder(size)
             views: Views = BatchedViews(recipes := self.make_recipes(encoder))
             if self.transform is not None:
                 own = self.transform == "lightly"
@@ -193,7 +225,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             added = {name: p for name, p in added.items() if p not in theirs}
             group["params"] += added.values()
             group.get("param_names", []).extend(added)
-        self.objective, self.image_size = objective, size
+        self.objective, self.image_size, self.framing = objective, size, encoder.framing
         return objective
 
     @property
@@ -209,8 +241,9 @@ class SelfSupervisedStrategy(StreamStrategy):
         return FrozenFeatures(self.encoder, self.device, self.precision)
 
     def read(self, data: Any) -> list[ImageSet]:
-        crop = self.model.crop if isinstance(self.model, Encoder) else 1.0
-        return image_sets(data, size=self.image_size, crop=crop)
+        parts = image_sets(data, size=self.image_size, framing=self.framing)
+        self.framing = self.framing or parts[0].source.framing
+        return parts
 
     # Training
 
@@ -220,6 +253,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         if self._runner is None:
             batch = min(plugin.batch_size or self.train_mb_size, plugin.store.capacity)
             batch += 0 if plugin.mode == "buffer-only" else plugin.fresh or self.train_mb_size
+            check_buffer_fits(plugin.store.capacity, objective.encoder.size, self.device)
             self.model.train()
             with seeded(self.seed, "prepare"):
                 self._runner = objective.prepare(batch, self.device, self.precision)
@@ -228,14 +262,14 @@ class SelfSupervisedStrategy(StreamStrategy):
     def updates_for(self, batches: int) -> int:
         return self.rehearsal.updates_for(batches)
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
+    def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         x = to_uint8(x)
         objective = self.prepare(min(x.shape[2:]))
-        x = fit(x, objective.encoder.size, objective.encoder.crop)
+        x = fit(x, objective.encoder.size, objective.encoder.framing)
         with seeded(self.seed, "batch", self.batches):
             self._rehearse(objective, x.to(self.device, non_blocking=True))
             # Last, so that labels cannot affect even the random numbers.
-            self.probe.observe(x, y, self.rehearsal.store)
+            self.probe.observe(x, y, tasks, self.rehearsal.store)
 
     def _rehearse(self, objective: Objective, images: Tensor) -> None:
         def embed(stored: Tensor) -> Tensor:
@@ -289,11 +323,29 @@ class SelfSupervisedStrategy(StreamStrategy):
         self.publish("KNN_BankSize/eval_phase", self.probe.size)
         super()._before_eval(**kwargs)
 
-    def predict(self, x: Tensor, n_classes: int) -> Tensor:
+    def predict(self, x: Tensor, n_classes: int, tasks: Tensor | None = None) -> Tensor:
         self.mb_features = embed_shared(self.embed, x)
-        return self.probe.scores(self.mb_features, n_classes)
+        return self.probe.scores(self.mb_features, n_classes, tasks=tasks)
 
     # State
+
+    @staticmethod
+    def _input_state(encoder: Encoder) -> dict[str, Any]:
+        """What was chosen for the model, which must not be chosen afresh for trained weights."""
+        return {
+            "tap": tuple(encoder.features.tap or Tap()),
+            "framing": tuple(encoder.framing),
+            "statistics": [list(values) for values in encoder.statistics],
+            "pretrained": encoder.pretrained,
+        }
+
+    def _restore_input(self, state: dict[str, Any] | None) -> None:
+        if state is None:  # Format 1 made the same choices for every model.
+            self.feature_layer = FIRST_RELEASE if self.feature_layer is None else self.feature_layer
+            self.framing, self.statistics, self._pretrained = CENTRE, type(self).statistics, False
+        else:
+            self.feature_layer, self.framing = Tap(*state["tap"]), Framing(*state["framing"])
+            self.statistics, self._pretrained = tuple(state["statistics"]), state["pretrained"]
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | {"model": self.model.state_dict()}
@@ -301,6 +353,7 @@ class SelfSupervisedStrategy(StreamStrategy):
             require_finite(self.objective)
             del state["model"]
             state["image_size"] = self.image_size
+            state["input"] = self._input_state(self.objective.encoder)
             state["objective"] = self.objective.state_dict()
             state["optimizer"] = self.optimizer.state_dict()
         parts: dict[str, Any] = {
@@ -315,6 +368,8 @@ class SelfSupervisedStrategy(StreamStrategy):
         if "model" in state:
             self.model.load_state_dict(state["model"])
         else:
+            if self.objective is None and not isinstance(self.model, Encoder):
+                self._restore_input(state.get("input"))
             self.build(state["image_size"]).load_state_dict(state["objective"])
             restore_optimizer(self.optimizer, state["optimizer"])
         self.rehearsal.store.load_state_dict(state["buffer"])

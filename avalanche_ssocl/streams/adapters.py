@@ -1,7 +1,6 @@
 """Between image sets and the datasets and experiences of PyTorch and Avalanche."""
 
 import copy
-import operator
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -16,133 +15,178 @@ from avalanche.benchmarks.utils.classification_dataset import (
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
-from torchvision.transforms.functional import to_tensor
 
-from avalanche_ssocl.streams.images import UNLABELLED, Batch, ImageSet, Source
+from avalanche_ssocl.runtime.seeding import seeded
+from avalanche_ssocl.streams.images import (
+    UNLABELLED,
+    Batch,
+    ImageSet,
+    Source,
+    evenly_spread,
+    pixel_key,
+)
+from avalanche_ssocl.streams.items import LABEL_KEYS, Item, as_item, first_key, label_value
+from avalanche_ssocl.views.depth import WhiteLevel
+from avalanche_ssocl.views.framing import WHOLE, Framing, fit
 from avalanche_ssocl.views.pixels import (
-    fit,
+    deep_pixels,
     image_tensor,
     to_float,
     to_uint8,
     without_normalisation,
 )
 
+SAMPLE = 32
+"""The items that are looked at to learn what a dataset is like."""
+_GREY_MODES = ("1", "L")
 
-def raw_batch(images: Sequence[Any], size: int | None, crop: float = 1.0) -> Tensor:
+
+def raw_batch(
+    images: Sequence[Any],
+    size: int | None,
+    framing: Framing = WHOLE,
+    white: WhiteLevel | None = None,
+) -> Tensor:
     """Images of any kinds and sizes as one uint8 batch. The first one sets a missing ``size``."""
-    tensors = [image_tensor(image) for image in images]
+    tensors = [image_tensor(image, white) for image in images]
     size = size or min(tensors[0].shape[1:])
     alike = len({(tensor.shape, tensor.dtype) for tensor in tensors}) == 1
     groups = [torch.stack(tensors)] if alike else [tensor[None] for tensor in tensors]
-    return torch.cat([fit(to_uint8(group.cpu()), size, crop) for group in groups])
+    return torch.cat([fit(to_uint8(group.cpu()), size, framing) for group in groups])
 
 
-def _whole_numbers(items: Sequence[Sequence[Any]], field: int, default: int) -> Tensor:
-    def number(item: Sequence[Any]) -> int:
+def _numbers(values: Iterable[Any], default: int) -> Tensor:
+    """Labels or tasks as numbers. What is no number is not needed yet, and becomes ``default``."""
+    numbers = []
+    for value in values:
         try:
-            return int(item[field]) if item[field] == int(item[field]) else default
-        except (IndexError, TypeError, ValueError, RuntimeError):
-            return default
-
-    try:
-        return torch.tensor([operator.index(item[field]) for item in items], dtype=torch.long)
-    except (IndexError, TypeError):
-        return torch.tensor([number(item) for item in items], dtype=torch.long)
+            number = label_value(value)
+        except ValueError:
+            number = None
+        numbers.append(number if isinstance(number, int) else default)
+    return torch.tensor(numbers, dtype=torch.long)
 
 
 class DatasetSource(Source):
-    """A PyTorch or Avalanche dataset of ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, task)`` items.
+    """A PyTorch, Avalanche or Hugging Face dataset. See `as_item` for the forms of an item.
 
     Args:
         dataset: An Avalanche dataset is read through its eval transforms.
         raw: Give uint8 images, with any ``Normalize`` skipped. Otherwise ``x`` is left as it is.
+
+    Attributes:
+        transformed: Whether a model with no preprocessing of its own gets ``x`` as it is.
+        numbered: Whether ``labels`` has been filled in, and stands for the items' own labels.
     """
 
     def __init__(
-        self, dataset: Any, raw: bool = True, size: int | None = None, crop: float = 1.0
+        self,
+        dataset: Any,
+        raw: bool = True,
+        size: int | None = None,
+        framing: Framing | None = None,
     ) -> None:
-        super().__init__(torch.full((len(dataset),), UNLABELLED))
-        self.dataset = dataset.eval() if isinstance(dataset, AvalancheDataset) else dataset
-        self.raw, self.size, self.crop = raw, size, crop
-        self.transformed = False
+        super().__init__(torch.full((len(dataset),), UNLABELLED), size, framing)
+        # Only Avalanche's third field is surely a task. Elsewhere it may be an index or a path.
+        self.has_tasks = isinstance(dataset, AvalancheDataset)
+        self.dataset = dataset.eval() if self.has_tasks else dataset
+        self.raw = raw
+        self.transformed = self.numbered = False
+        self._white: WhiteLevel | None = None
 
-    def serving(self, raw: bool, size: int | None, crop: float) -> Source:
-        """A model with no preprocessing of its own gets a ``transformed`` dataset's items whole."""
+    def serving(self, raw: bool, size: int | None, framing: Framing | None) -> Source:
         if raw or not self.transformed:
-            return self
+            return super().serving(raw, size, framing)
         untouched = copy.copy(self)
         untouched.raw = False
         return untouched
 
-    def first(self) -> Any:
-        """The first ``x``, as the dataset gives it."""
-        return self._items([0])[0][0]
+    def items(self, rows: Iterable[int]) -> list[Item]:
+        """Some items, as the dataset gives them."""
+        return [as_item(self.dataset[row]) for row in rows]
 
-    def _items(self, rows: Iterable[int]) -> list[Sequence[Any]]:
-        items = (self.dataset[row] for row in rows)
-        return [item if isinstance(item, list | tuple) else (item,) for item in items]
+    def sample(self) -> list[Item]:
+        """A few items, from the first to the last."""
+        return self.items(evenly_spread(len(self.labels), SAMPLE))
 
-    def find_labels(self) -> Tensor:
-        """Fill in ``labels``: from ``targets`` if some items agree with it, else item by item."""
+    def own_labels(self) -> list[Any]:
+        """Every item's label: from a column if some items agree with it, else item by item."""
         size = len(self.labels)
-        sample = torch.linspace(0, size - 1, min(size, 32)).long()
-        targets = getattr(self.dataset, "targets", ())
-        if len(targets) == size:
-            self.labels = _whole_numbers([(target,) for target in targets], 0, UNLABELLED)
-            if self.labels[sample].equal(self._labels_of(sample.tolist())):
-                return self.labels
-        self.labels = torch.cat(
-            [self._labels_of(r.tolist()) for r in torch.arange(size).split(256)]
-        )
-        return self.labels
+        column = getattr(self.dataset, "targets", ())
+        if isinstance(columns := getattr(self.dataset, "features", None), dict):  # Hugging Face.
+            column = self.dataset[key] if (key := first_key(columns, LABEL_KEYS)) else ()
+        if len(column) == size:
+            listed = list(column)
+            sample = [listed[row] for row in evenly_spread(size, SAMPLE)]
+            if list(map(label_value, sample)) == [label_value(item.y) for item in self.sample()]:
+                return listed
+        return [as_item(self.dataset[row]).y for row in range(size)]
 
-    def _labels_of(self, rows: Iterable[int]) -> Tensor:
-        return _whole_numbers(self._items(rows), 1, UNLABELLED)
+    def keys(self, rows: Tensor) -> Tensor:
+        keys = []
+        with seeded("keys"):  # So that a random transform gives the same pixels each time.
+            for row in rows.tolist():
+                x = self.items([row])[0].x
+                keys.append(pixel_key(x if isinstance(x, Tensor) else image_tensor(x)))
+        return rows.new_tensor(keys)
+
+    def _white_for(self, x: Any) -> WhiteLevel | None:
+        """Deep images share a white level, which is found when the first of them comes."""
+        if self._white is None and deep_pixels(x) is not None:
+            self._white = WhiteLevel()
+            for item in self.sample():
+                if (pixels := deep_pixels(item.x)) is not None:
+                    self._white.observe(pixels)
+        return self._white
+
+    def _as_given(self, xs: list[Any]) -> Tensor:
+        if isinstance(xs[0], Image.Image):
+            channels = 1 if xs[0].mode in _GREY_MODES else 3
+            return torch.stack([image_tensor(x, self._white_for(x))[:channels] for x in xs])
+        return torch.from_numpy(np.stack(xs)) if isinstance(xs[0], np.ndarray) else torch.stack(xs)
 
     def read(self, rows: Tensor) -> Batch:
         with without_normalisation() if self.raw else nullcontext():
-            items = self._items(rows.tolist())
-        xs = [item[0] for item in items]
+            items = self.items(rows.tolist())
+        xs = [item.x for item in items]
         if not items:
             x = torch.empty(0)
         elif self.raw:
-            x = raw_batch(xs, self.size, self.crop)
-            self.size = x.shape[-1]
-        elif isinstance(xs[0], Image.Image):
-            x = torch.stack([to_tensor(image) for image in xs])
+            x = raw_batch(xs, self.side, self.frame, self._white_for(xs[0]))
+            self.usual_size = self.usual_size or x.shape[-1]
         else:
-            x = torch.from_numpy(np.stack(xs)) if isinstance(xs[0], np.ndarray) else torch.stack(xs)
-        has_task = bool(items) and len(items[0]) > 2
-        task = _whole_numbers(items, -1, 0) if has_task else torch.zeros_like(rows)
-        return Batch(x, _whole_numbers(items, 1, UNLABELLED), task, rows)
+            x = self._as_given(xs)
+        labels = self.labels[rows] if self.numbered else _numbers((i.y for i in items), UNLABELLED)
+        tasks = _numbers((item.task if self.has_tasks else 0 for item in items), 0)
+        return Batch(x, labels, tasks, rows)
 
 
 def image_sets(
-    data: Any, raw: bool = True, size: int | None = None, crop: float = 1.0
+    data: Any, raw: bool = True, size: int | None = None, framing: Framing | None = None
 ) -> list[ImageSet]:
     """An image set, dataset, experience or stream of experiences, as image sets."""
     if isinstance(images := getattr(data, "image_set", data), ImageSet):
-        source = images.source.serving(raw, size, crop)
+        source = images.source.serving(raw, size, framing)
         return [images if source is images.source else ImageSet(source, images.rows)]
     if isinstance(data, CLExperience):
-        return image_sets(data.dataset, raw, size, crop)
+        return image_sets(data.dataset, raw, size, framing)
     if hasattr(data, "exps_iter") or (
         isinstance(data, list | tuple) and data and isinstance(data[0], CLExperience)
     ):
-        return [part for experience in data for part in image_sets(experience, raw, size, crop)]
+        return [part for experience in data for part in image_sets(experience, raw, size, framing)]
     if not hasattr(data, "__getitem__") or isinstance(data, str):
         raise ValueError(
             f"expected a dataset, an experience or a stream, got {type(data).__name__}"
         )
-    return [ImageSet(DatasetSource(data, raw, size, crop))]
+    return [ImageSet(DatasetSource(data, raw, size, framing))]
 
 
 def labels_of(data: Any) -> Tensor:
     """Every label in an image set, dataset, experience or stream."""
     parts = image_sets(data, raw=False)
     for part in parts:
-        if isinstance(part.source, DatasetSource) and part.source.labels.eq(UNLABELLED).all():
-            part.source.find_labels()
+        if isinstance(part.source, DatasetSource) and not part.source.numbered:
+            part.source.labels = _numbers(part.source.own_labels(), UNLABELLED)
     return torch.cat([part.labels for part in parts])
 
 

@@ -1,25 +1,27 @@
-"""From a name, a folder or a pair of datasets to `ImageData`."""
+"""From a name, a folder, a CSV file or a pair of datasets to `ImageData`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from avalanche_ssocl.runtime.checks import at_least
-from avalanche_ssocl.streams.adapters import DatasetSource
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
+from avalanche_ssocl.runtime.formats import RESULT_FORMAT
+from avalanche_ssocl.runtime.names import printable
 from avalanche_ssocl.streams.cifar import load_cifar10, load_cifar100
 from avalanche_ssocl.streams.core50 import load_core50
 from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.folders import load_folder
+from avalanche_ssocl.streams.folders import folder_table
 from avalanche_ssocl.streams.imagenet import load_imagenet, load_imagenet100
-from avalanche_ssocl.streams.images import ImageSet
+from avalanche_ssocl.streams.pairs import load_pair
 from avalanche_ssocl.streams.places import load_places365
+from avalanche_ssocl.streams.sheet import SHEET_SUFFIXES, sheet_table
 from avalanche_ssocl.streams.synthetic import synthetic_data
-from avalanche_ssocl.views.pixels import image_tensor
+from avalanche_ssocl.streams.table import open_table
+from avalanche_ssocl.views.framing import CENTRE, Framing, as_framing
 
-DATASETS: dict[str, Callable[[Path, int | None, float], ImageData]] = {
+DATASETS: dict[str, Callable[[Path, int | None, Framing | None], ImageData]] = {
     "cifar10": load_cifar10,
     "cifar100": load_cifar100,
     "imagenet": load_imagenet,
@@ -27,60 +29,88 @@ DATASETS: dict[str, Callable[[Path, int | None, float], ImageData]] = {
     "core50": load_core50,
     "core50-objects": partial(load_core50, objects=True),
     "places365": load_places365,
-    "synthetic": lambda root, size, crop: synthetic_data(size=size or 32),
+    "synthetic": lambda root, size, framing: synthetic_data(size=size or 32),
 }
+_PUBLISHED_COPIES = 0.01
+"""A published test set is used as it is, though it may repeat a few training images."""
 
 
-def _from_datasets(train: Any, test: Any, size: int | None, crop: float) -> ImageData:
-    if not len(train):
-        raise ValueError("the training set is empty")
-    sources = [DatasetSource(part, crop=crop) for part in (train, test) if part is not None]
-    first = sources[0].first()
-    is_image = getattr(first, "ndim", 2) > 1
-    for source in sources:
-        source.size = size or (min(image_tensor(first).shape[1:]) if is_image else None)
-        source.transformed = size is None and (isinstance(first, Tensor) or not is_image)
-    labels = [source.find_labels() for source in sources]
-    if labels[0].min() < 0:
-        if labels[0].max() >= 0:
-            raise ValueError("some training images have a label of 0 or more and others have none")
-        return ImageData("dataset", ImageSet(sources[0]))
-    count = max(int(part.max()) for part in labels) + 1
-    names = [str(name) for name in getattr(train, "classes", ())]
-    classes = names if len(names) == count else [str(label) for label in range(count)]
-    tests = None if test is None else ImageSet(sources[1])
-    return ImageData("dataset", ImageSet(sources[0]), tests, classes)
+def is_video(data: str) -> bool:
+    """Whether ``--data`` names a file other than a list of labels."""
+    path = Path(data).expanduser()
+    return data not in DATASETS and path.is_file() and path.suffix.lower() not in SHEET_SUFFIXES
+
+
+def _from_path(
+    path: Path, size: int | None, framing: Framing | None, unlabelled: bool
+) -> ImageData:
+    if path.is_dir():
+        path = path.resolve()
+        table = folder_table(path, unlabelled)
+    elif path.is_file() and path.suffix.lower() in SHEET_SUFFIXES:
+        table = sheet_table(path.absolute(), unlabelled)
+    else:
+        raise FileNotFoundError(
+            f"{str(path)!r} is not a folder, a CSV file or a dataset name ({', '.join(DATASETS)})"
+        )
+    return open_table(printable(path.name), table, size, framing)
 
 
 def load_data(
-    data: Any, root: str | Path | None = None, image_size: int | None = None, crop: float = 1.0
+    data: Any,
+    root: str | Path | None = None,
+    image_size: int | None = None,
+    framing: Framing | str | None = None,
+    unlabelled: bool = False,
+    first_release: bool = False,
 ) -> ImageData:
     """Open a dataset without loading its images.
 
     Args:
-        data: A name in `DATASETS`, a folder, or a pair of train and test datasets.
+        data: A name in `DATASETS`, a folder, a CSV file, or a pair of train and test datasets.
         root: Where a named dataset lies. By default ``~/.avalanche/data/NAME``.
-        image_size: The side that images are scaled and cropped to.
-        crop: With an ``image_size``, the share of the short side that is kept.
+        image_size: The side of the squares that images are scaled to.
+        framing: How they are made square. By default a named dataset's rule, or the whole frame.
+        unlabelled: Take every image in order, and read no labels.
+        first_release: Follow 0.1.0's rules, for a run that it began; see `first_release`.
     """
     at_least(1, image_size=image_size)
+    at_most(LIMITS["image_size"], image_size=image_size)
+    framing = as_framing(framing)
+    is_named = isinstance(data, str) and data in DATASETS
+    if unlabelled and (is_named or isinstance(data, ImageData)):
+        raise ValueError("unlabelled applies to a folder, a CSV file or a pair of datasets")
     if isinstance(data, ImageData):
         return data
-    if isinstance(data, str) and data in DATASETS:
-        default = Path("~/.avalanche/data") / data.removesuffix("-objects")
-        return DATASETS[data](Path(root or default).expanduser(), image_size, crop)
-    if isinstance(data, str | Path):
-        if root is not None or not (folder := Path(data).expanduser()).is_dir():
-            kind = "a dataset name, as root requires" if root else "a folder or a dataset name"
-            raise FileNotFoundError(f"{str(data)!r} is not {kind} ({', '.join(DATASETS)})")
-        return load_folder(folder.resolve(), image_size, crop)
+    if first_release and not is_named:
+        framing = framing or CENTRE
     if isinstance(data, list | tuple) and len(data) == 2:
-        return _from_datasets(data[0], data[1], image_size, crop)
-    raise ValueError("data must be a dataset name, a folder, or a pair of train and test datasets")
+        pair = load_pair(data[0], data[1], image_size, framing, unlabelled)
+        return replace(pair, independent=first_release)
+    if is_named:
+        default = Path("~/.avalanche/data") / data.removesuffix("-objects")
+        found = DATASETS[data](Path(root or default).expanduser(), image_size, framing)
+        if found.test is not None:
+            found.test.source.tolerated_copies = _PUBLISHED_COPIES
+    elif not isinstance(data, str | Path):
+        raise ValueError(
+            "data must be a dataset name, a folder, a CSV file or a pair of train and test datasets"
+        )
+    elif root is not None:
+        raise FileNotFoundError(
+            f"{str(data)!r} is not a dataset name, as root requires ({', '.join(DATASETS)})"
+        )
+    else:
+        found = _from_path(Path(data).expanduser(), image_size, framing, unlabelled)
+    found = replace(found, independent=True) if first_release else found
+    keeps_its_test = found.test is not None and (is_named or first_release)
+    return found if keeps_its_test else found.with_fair_test()
 
 
-def describe(data: Any, root: str | Path | None, images: ImageData | None) -> dict[str, Any]:
-    """What identifies a run's data, whichever folder the command was typed in."""
+def describe(
+    data: Any, root: str | Path | None, digest: str | None, first_release: bool
+) -> dict[str, Any]:
+    """The entries of ``config.json`` that say where a run's data was, and what it held."""
 
     def absolute(path: str | Path) -> str:
         return str(Path(path).expanduser().resolve())
@@ -88,9 +118,6 @@ def describe(data: Any, root: str | Path | None, images: ImageData | None) -> di
     if isinstance(data, str | Path):
         name = data if data in DATASETS else absolute(data)
     else:
-        name = images.name if images else "live"
-    return {
-        "data": name,
-        "root": root and absolute(root),
-        "data_digest": images and images.digest(),
-    }
+        name = data.name if isinstance(data, ImageData) else "dataset"
+    entries = {"data": name, "root": root and absolute(root), "data_digest": digest}
+    return entries if first_release else entries | {"format": RESULT_FORMAT}

@@ -7,8 +7,10 @@ import torch
 from torchvision import datasets
 
 from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.folders import load_folder, split_folders
+from avalanche_ssocl.streams.folders import folder_table, split_folders
 from avalanche_ssocl.streams.images import ArraySource, ImageSet
+from avalanche_ssocl.streams.table import open_table
+from avalanche_ssocl.views.framing import WHOLE, Framing
 
 SUPERCLASSES = (
     "beaver dolphin otter seal whale",
@@ -37,7 +39,7 @@ SUPERCLASSES = (
 def _load(kind: type[datasets.CIFAR10], root: Path, size: int | None) -> ImageData:
     name = kind.__name__.lower()
     if (train_folder := split_folders(root)[0]) and not (root / kind.base_folder).exists():
-        return replace(load_folder(train_folder.parent, size), name=name)
+        return open_table(name, folder_table(train_folder.parent), size, WHOLE if size else None)
     root = root.parent if root.name == kind.base_folder else root
     try:
         splits = [kind(root, train, download=True) for train in (True, False)]
@@ -54,17 +56,18 @@ def _load(kind: type[datasets.CIFAR10], root: Path, size: int | None) -> ImageDa
     return ImageData(name, train, test, splits[0].classes)
 
 
-def load_cifar10(root: Path, size: int | None, crop: float) -> ImageData:
+def load_cifar10(root: Path, size: int | None, framing: Framing | None) -> ImageData:
     """From torchvision's files, which are downloaded when absent, or from class folders."""
     data = _load(datasets.CIFAR10, root, size)
-    return replace(data, halved=[0, 2, 4, 5, 7, 8] if len(data.classes) == 10 else None)
+    halved = [0, 2, 4, 5, 7, 8] if len(data.classes) == 10 else None
+    return replace(data, halved=halved, independent=True)
 
 
-def load_cifar100(root: Path, size: int | None, crop: float) -> ImageData:
+def load_cifar100(root: Path, size: int | None, framing: Framing | None) -> ImageData:
     """Streamed by superclass and scored on the fine labels, which name any class folders."""
     data = _load(datasets.CIFAR100, root, size)
     superclass = {name: i for i, names in enumerate(SUPERCLASSES) for name in names.split()}
     if unknown := [name for name in data.classes if name not in superclass]:
         raise ValueError(f"{unknown[0]!r} in {root} is not one of CIFAR-100's fine labels")
     groups = [superclass[name] for name in data.classes]
-    return replace(data, groups=groups, halved=[0, 4, 9, 14, 19])
+    return replace(data, groups=groups, halved=[0, 4, 9, 14, 19], independent=True)

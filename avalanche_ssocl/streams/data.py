@@ -1,7 +1,6 @@
 """A dataset, with what the stream orders need to know about it."""
 
 import hashlib
-import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +8,9 @@ import torch
 from torch import Tensor
 
 from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.streams.classes import listed
+from avalanche_ssocl.streams.files import FileSource
+from avalanche_ssocl.streams.holdout import Quotas, a_fifth, held_out, in_all
 from avalanche_ssocl.streams.images import ImageSet
 
 
@@ -47,7 +49,12 @@ class ImageData:
         groups: For each class, the group it is streamed in. By default each is its own.
         halved: The groups that ``seq-im`` halves. By default a seeded half of them.
         group_size: The most images streamed from one group.
-        clips: For video data, the clip of each row of the training source.
+        clips: The clip of each row of the training source. Clips are held out whole.
+        shuffle_frames: Whether shuffled orders may take clips apart.
+        independent: Whether the images are known to be unrelated stills, as in CIFAR. Any sample
+            of them can then be held out.
+        unread: Pictures that were found and left out, with the reason.
+        notes: What else the `summary` says.
     """
 
     name: str
@@ -58,6 +65,10 @@ class ImageData:
     halved: list[int] | None = None
     group_size: int | None = None
     clips: Tensor | None = None
+    shuffle_frames: bool = False
+    independent: bool = False
+    unread: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @property
     def n_groups(self) -> int:
@@ -75,23 +86,77 @@ class ImageData:
     @property
     def skipped(self) -> dict[str, str]:
         """The files found unreadable so far, with the reason."""
-        return self.train.source.skipped | (self.test.source.skipped if self.test else {})
+        in_test = self.test.source.skipped if self.test else {}
+        return self.unread | self.train.source.skipped | in_test
+
+    def summary(self) -> str:
+        """What was found, and what was left out, in a few lines."""
+        head = f"{self.name}: {len(self.train):,} unlabelled images"
+        lines = list(self.notes)
+        if self.classes:
+            head = f"{self.name}: {len(self.train):,} training and {len(self.test or ()):,} test"
+            head += f" images in {len(self.classes):,} classes ({listed(self.classes)})"
+            tested = self.test.labels.unique() if self.test else torch.empty(0, dtype=torch.long)
+            if unseen := tested[~torch.isin(tested, self.train.labels)].tolist():
+                names = listed(self.classes[label] for label in unseen)
+                lines.append(f"only in the test set, so always counted as errors: {names}")
+        if skipped := self.skipped:
+            path, reason = next(iter(skipped.items()))
+            lines.append(f"skipped: {len(skipped):,} files, such as {path} ({reason})")
+        return "\n  ".join([head, *lines])
 
     def digest(self) -> str:
-        """A short hash of the file names and labels, which shows when a dataset has changed."""
-        digest = hashlib.sha256()
+        """A short hash of the images' content, classes and order. Names and places play no part."""
+        grouping = (self.classes, self.groups, self.halved, self.group_size, self.independent)
+        digest = hashlib.sha256(repr(grouping).encode())
         for images in (self.train, *([self.test] if self.test else [])):
-            digest.update(images.rows.numpy().tobytes() + images.labels.numpy().tobytes())
-            for path in getattr(images.source, "paths", ()):
-                digest.update(os.fsencode(os.path.basename(path)))
+            digest.update(images.keys().numpy().tobytes() + images.labels.numpy().tobytes())
         return digest.hexdigest()[:12]
 
+    def _noting(self, note: str) -> "ImageData":
+        return replace(self, notes=(*self.notes, note))
+
+    def _split_off(self, quotas: Quotas) -> "ImageData":
+        """Make the test set from the end of each class; see `held_out`."""
+        train = self.train
+        clips = train.rows if self.clips is None else self.clips[train.rows]
+        keys = train.keys() if isinstance(train.source, FileSource) else train.rows
+        held = torch.from_numpy(held_out(train.labels.numpy(), clips.numpy(), keys.numpy(), quotas))
+        if not held.any():
+            return replace(self, test=None)._noting("too few different images to hold any out")
+        count = len(clips[held].unique())
+        kind = f"{count:,} clips" if count < held.sum() else "the last images of each class"
+        split = replace(self, train=train[~held], test=train[held])
+        return split._noting(f"held out for testing: {kind}")
+
     def hold_out(self, count: int) -> "ImageData":
-        """Test on a fixed sample of ``count`` training images, which leave the training set."""
+        """Test on about ``count`` training images, which leave the training set."""
+        self.require_labels("holdout")
         if not 0 < count < len(self.train):
             raise ValueError(f"holdout must lie between 1 and {len(self.train) - 1}, got {count}")
+        if not self.independent:
+            return self._split_off(in_all(count))
         held = balanced_sample(self.train, count)
         return replace(self, train=self.train[~torch.isin(self.train.rows, held.rows)], test=held)
+
+    def with_fair_test(self) -> "ImageData":
+        """Hold out a fifth if there is no test set. Otherwise drop its copies of training files."""
+        if not self.classes:
+            return self
+        if self.test is None and self.independent:
+            return self.hold_out(len(self.train) // 5) if len(self.train) >= 5 else self
+        if self.test is None:
+            return self._split_off(a_fifth)
+        copies = torch.isin(self.test.keys(), self.train.keys())
+        if copies.all():
+            raise ValueError(
+                f"every test image of {self.name} is a copy of a training image: give other test"
+                " images, or remove the test split to hold out a fifth"
+            )
+        if not copies.any():
+            return self
+        note = f"left out of the test set: {int(copies.sum()):,} copies of training images"
+        return replace(self, test=self.test[~copies])._noting(note)
 
     def limit(self, per_class: int | None = None, test_size: int | None = None) -> "ImageData":
         """Keep a fixed sample of ``per_class`` training images a class, and of the test set."""
@@ -101,6 +166,12 @@ class ImageData:
             shuffled = fixed_shuffle(len(train), 2)
             train = train[shuffled[first_of_each(train.labels[shuffled], per_class)].sort().values]
         return replace(self, train=train, test=self.test and balanced_sample(self.test, test_size))
+
+    def select(
+        self, holdout: int | None, per_class: int | None, test_size: int | None = None
+    ) -> "ImageData":
+        """`hold_out`, if that is asked for, and then `limit`."""
+        return (self if holdout is None else self.hold_out(holdout)).limit(per_class, test_size)
 
     def only(self, classes: list[int]) -> "ImageData":
         """Keep the images of some classes, under the same labels."""
@@ -117,4 +188,8 @@ class ImageData:
     def require_labels(self, purpose: str) -> None:
         """Refuse data without labels."""
         if not self.classes:
-            raise ValueError(f"{purpose} needs labels, and {self.name} has no class folders")
+            why = next((f" ({note})" for note in self.notes if note.startswith("no labels")), "")
+            raise ValueError(
+                f"{purpose} needs labels, and {self.name} has none{why}: use class folders or a"
+                " CSV file"
+            )

@@ -1,84 +1,236 @@
-"""Class folders, and flat folders without labels."""
+"""Reading a folder's layout into a `Table`, or refusing one that could mean two things."""
 
-import logging
-import unicodedata
-from collections.abc import Mapping, Sequence
+import os
 from pathlib import Path
+from typing import NamedTuple
 
-from avalanche_ssocl.runtime.names import natural
-from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.files import EXTENSIONS, FileSource, image_files, subfolders
-from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
+from avalanche_ssocl.streams.classes import listed, training_names
+from avalanche_ssocl.streams.decoding import readable_extensions
+from avalanche_ssocl.streams.files import require_mostly_readable
+from avalanche_ssocl.streams.folder_names import (
+    SPARE_WORDS,
+    TEST_WORDS,
+    TRAIN_WORDS,
+    is_dated,
+    is_recording,
+    split_of,
+)
+from avalanche_ssocl.streams.listing import Folder, scan, subfolders
+from avalanche_ssocl.streams.lists import read_rows
+from avalanche_ssocl.streams.table import FilesByClass, Row, Table, class_rows
 
-log = logging.getLogger(__name__)
-
-TEST_NAMES = ("test", "val", "valid", "validation")
-FilesByClass = Mapping[str, Sequence[str]]
-
-
-def files_by_class(folder: Path) -> dict[str, list[str]]:
-    """The image files in each subfolder that has any."""
-    found = {unicodedata.normalize("NFC", sub.name): image_files(sub) for sub in subfolders(folder)}
-    return {name: files for name, files in found.items() if files}
-
-
-def labelled_files(
-    files: FilesByClass, classes: Sequence[str], size: int | None, crop: float
-) -> ImageSet:
-    """Files as an image set. A label is a place in ``classes``, whichever of them are present."""
-    paths = [path for name in classes for path in files.get(name, ())]
-    labels = [label for label, name in enumerate(classes) for _ in files.get(name, ())]
-    return ImageSet(FileSource(paths, labels, size, crop))
+_REMEDY = "list the labels in a CSV file, or pass --unlabelled (unlabelled=True) to use every image"
+_STRAY_SHARE = 0.05
+"""Images beside class folders are strays, such as a preview, up to this share or `_STRAY_COUNT`."""
+_STRAY_COUNT = 2
+_TINY_IMAGENET_LABELS = "val_annotations.txt"
 
 
-def from_class_files(
-    name: str,
-    train: FilesByClass,
-    test: FilesByClass,
-    size: int | None,
-    crop: float,
-    classes: Sequence[str] | None = None,
-) -> ImageData:
-    """Both splits under one list of classes. Without a test split, a fifth is held out."""
-    classes = list(classes or sorted({*train, *test}, key=natural))
-    data = ImageData(name, labelled_files(train, classes, size, crop), None, classes)
-    if any(test.get(class_) for class_ in classes):
-        tests = labelled_files(test, classes, data.image_size, crop)
-        return ImageData(name, data.train, tests, classes)
-    log.info("%s has no test or val split: holding out a fifth of each class", name)
-    return data.hold_out(len(data.train) // 5) if len(data.train) >= 5 else data
+class Splits(NamedTuple):
+    """A training folder, and the folders that could be its test set, best first."""
+
+    train: Folder
+    tests: list[Folder]
 
 
-def unlabelled_files(folder: Path, size: int | None, crop: float = 1.0) -> ImageSet:
-    """Every image under ``folder``, in natural order."""
-    if not folder.is_dir():
-        raise FileNotFoundError(f"there is no folder {folder}")
-    if not (paths := image_files(folder)):
-        raise FileNotFoundError(f"{folder} holds no images ({', '.join(EXTENSIONS)})")
-    return ImageSet(FileSource(paths, [UNLABELLED] * len(paths), size, crop))
+def _unwrapped(folder: Folder) -> Folder:
+    """Go down through folders that hold nothing but another folder."""
+    while len(folder.children) == 1 and not folder.images and not folder.unread:
+        folder = folder.children[0]
+    return folder
+
+
+def _named_splits(folder: Folder) -> Splits | None:
+    """The children whose names pair up as splits, such as ``seg_train`` and ``seg_test``."""
+    named = [(split, child) for child in folder.children if (split := split_of(child.name))]
+    found = []
+    for (word, context), train in named:
+        tests = [
+            child
+            for wanted in TEST_WORDS
+            for split, child in named
+            if split in ((wanted, context), (wanted, ()))
+        ]
+        # Alone, a name such as bullet_train is a class.
+        if word in TRAIN_WORDS and (not context or (tests and train.children)):
+            found.append(Splits(train, tests))
+    if len(found) > 1:
+        raise ValueError(
+            f"{folder.path} has several training folders ({listed(s.train.name for s in found)}):"
+            " keep one, or list the labels in a CSV file"
+        )
+    return found[0] if found else None
+
+
+def _splits(folder: Folder) -> Splits | None:
+    """The folder's splits, or ``None`` if it has none and any ``train`` in it is a class."""
+    if len(_splits_within_classes(folder)) > 1:
+        return None
+    splits = _named_splits(folder)
+    if splits is None:
+        words = [split_of(child.name) for child in folder.children]
+        if words and not folder.images and all(word and not word[1] for word in words):
+            names = listed(child.name for child in folder.children)
+            raise ValueError(f"{folder.path} has the splits {names}, but no train folder")
+        return None
+    others = [
+        child
+        for child in folder.children
+        if child is not splits.train
+        and child not in splits.tests
+        and (split_of(child.name) or ("",))[0] not in SPARE_WORDS
+    ]
+    if not others:
+        return splits
+    if not splits.train.children:
+        has_labels = any(test.children for test in splits.tests)
+        return splits if has_labels else None
+    if splits.tests:
+        return splits
+    if all(is_recording(child.name) for child in splits.train.children):
+        return None
+    raise ValueError(
+        f"{splits.train.path} could be the training split, or a class beside"
+        f" {listed(child.name for child in others)}: give that folder itself as the data, or"
+        f" {_REMEDY}"
+    )
+
+
+def _why_no_classes(folder: Folder) -> str | None:
+    """Why the children of ``folder`` are not classes, or ``None`` if they are."""
+    names = [child.name for child in folder.children]
+    if len(names) < 2:
+        return "there are no class folders"
+    hours_or_days = all(name.isdecimal() and len(name) <= 2 for name in names)
+    dated_above = any(is_recording(part) for part in folder.path.parts[-2:])
+    if all(map(is_recording, names)) or (hours_or_days and dated_above):
+        return f"the folders {listed(names)} look like recordings, not classes"
+    dated = [name for name in names if is_dated(name)]
+    if "DCIM" in names or 3 * len(dated) >= len(names):
+        raise ValueError(
+            f"{folder.path} mixes recordings ({listed(dated)}) with folders that could be"
+            f" classes: {_REMEDY}"
+        )
+    return None
+
+
+def _class_files(folder: Folder, table: Table) -> dict[str, list[str]]:
+    """The images in each child. Strays beside them are noted in ``table``."""
+    files: dict[str, list[str]] = {}
+    for child in folder.children:
+        if not (images := child.all_images()):
+            path, reason = next(iter(child.all_unread().items()))
+            raise ValueError(f"the class {child.name!r} has no readable image; {path}: {reason}")
+        files.setdefault(child.name, []).extend(images)
+    total = sum(map(len, files.values()))
+    if len(folder.images) > max(_STRAY_COUNT, _STRAY_SHARE * total):
+        raise ValueError(
+            f"{folder.path} has both folders ({listed(files)}) and {len(folder.images)} loose"
+            f" images: move them into class folders, {_REMEDY}"
+        )
+    table.unread |= dict.fromkeys(folder.images, "outside the class folders")
+    return files
+
+
+def _annotated_files(folder: Folder) -> dict[str, list[str]]:
+    """Tiny ImageNet keeps its validation images in one folder, and their classes in a list."""
+    rows = read_rows(folder.path / _TINY_IMAGENET_LABELS)
+    labels = {row[0]: row[1] for row in rows if len(row) > 1}
+    files: dict[str, list[str]] = {}
+    for path in folder.all_images():
+        if (name := os.path.basename(path)) not in labels:
+            raise ValueError(f"{folder.path / _TINY_IMAGENET_LABELS} has no class for {name}")
+        files.setdefault(labels[name], []).append(path)
+    return files
+
+
+def _test_files(tests: list[Folder], train: FilesByClass, table: Table) -> FilesByClass:
+    """The first test folder that has training classes. One without class folders has no labels."""
+    mismatched: FilesByClass = {}
+    for test in tests:
+        classes = next((f for f in test.walk() if f.images or len(f.children) != 1), test)
+        if not classes.children:  # Its one folder may be a class.
+            classes = next((f for f in test.walk() if classes in f.children), test)
+        names = training_names(train, [child.name for child in classes.children])
+        if train.keys() & names.values():
+            files = _class_files(classes, table)
+        elif (test.path / _TINY_IMAGENET_LABELS).exists():
+            files = _annotated_files(test)
+        else:
+            if len(names) > 1:
+                mismatched = mismatched or _class_files(classes, table)
+            continue
+        table.unread |= test.all_unread()
+        return files
+    return mismatched  # For `open_table` to refuse by name.
+
+
+def _splits_within_classes(folder: Folder) -> dict[str, Splits]:
+    """``CLASS/train`` with ``CLASS/test``, if every class is laid out so."""
+    found = {child.name: _named_splits(child) for child in folder.children}
+    paired = {name: splits for name, splits in found.items() if splits and splits.tests}
+    return paired if len(paired) == len(found) else {}
+
+
+def _fill(table: Table, top: Folder) -> None:
+    """Find the splits and the classes under ``top``."""
+    splits = _splits(top)
+    source = _unwrapped(splits.train) if splits else top
+    table.unread |= source.all_unread()
+    if splits and source is not splits.train and splits.tests and not source.children:
+        source = splits.train  # One class, which the test split may confirm.
+        names = {child.name for test in splits.tests for child in test.children}
+        confirmed = source.children[0].name in names - {"images", "imgs", "img", "data"}
+    else:
+        confirmed = False
+    if not confirmed and (reason := _why_no_classes(source)):
+        table.rows += [Row(path) for path in source.all_images()]
+        table.notes.append(f"no labels: {reason}")
+        return
+    train, test = _class_files(source, table), {}
+    if splits:
+        test = dict(_test_files(splits.tests, train, table))
+    elif inner := _splits_within_classes(source):
+        train = {name: each.train.all_images() for name, each in inner.items()}
+        test = {name: each.tests[0].all_images() for name, each in inner.items()}
+    table.rows += class_rows(train, "train") + class_rows(test, "test")
+
+
+def _note_the_rest(table: Table, root: Folder) -> None:
+    """Say what is under ``root`` and has no row."""
+    used = {row.path for row in table.rows}
+    left_out = [
+        folder
+        for folder in root.walk()
+        if folder.images and folder.images[0] not in used and folder.images[0] not in table.unread
+    ]
+    if left_out:
+        count = sum(len(folder.images) for folder in left_out)
+        places = (str(folder.path.relative_to(root.path)) for folder in left_out)
+        table.notes.append(f"not used: {count:,} images in {listed(places)}")
+    if ignored := +root.ignored:
+        kinds = (f"{count:,} {kind}" for kind, count in ignored.most_common())
+        table.notes.append(f"other files: {listed(kinds)}")
+
+
+def folder_table(path: Path, unlabelled: bool = False) -> Table:
+    """The images under ``path``: by split and class, or all in natural order if ``unlabelled``."""
+    if not path.is_dir():
+        raise FileNotFoundError(f"there is no folder {path}")
+    root, table = scan(path), Table([])
+    images, unread = root.all_images(), root.all_unread()
+    require_mostly_readable(unread, len(unread) + len(images))
+    if not images:
+        raise FileNotFoundError(f"{path} holds no images ({', '.join(readable_extensions())})")
+    if unlabelled:
+        table = Table([Row(image) for image in images], unread=unread)
+    else:
+        _fill(table, _unwrapped(root))
+    _note_the_rest(table, root)
+    return table
 
 
 def split_folders(root: Path) -> tuple[Path | None, list[Path]]:
-    """The ``train`` folder in ``root``, and the folders that could be its test split."""
+    """A named dataset's ``train`` folder, and the folders that could be its test split."""
     inside = {folder.name.lower(): folder for folder in subfolders(root)} if root.is_dir() else {}
-    return inside.get("train"), [inside[name] for name in TEST_NAMES if name in inside]
-
-
-def load_folder(root: Path, size: int | None, crop: float = 1.0) -> ImageData:
-    """``train/CLASS/`` with ``test/CLASS/``; bare ``CLASS/`` folders; or images with no classes."""
-    train_folder, test_folders = split_folders(root)
-    source = train_folder or root
-    # A class may be called "train", as in CIFAR-100: then it holds images and has many siblings.
-    if train_folder and not subfolders(train_folder) and not test_folders:
-        source = root if len(subfolders(root)) > 1 else source
-    train = files_by_class(source) if source.is_dir() else {}
-    if not train:
-        return ImageData(root.name, unlabelled_files(source, size, crop))
-    if loose := image_files(source, deep=False):
-        if len(loose) > sum(map(len, train.values())):
-            raise ValueError(
-                f"{source} has both class folders and {len(loose)} loose images: keep one kind"
-            )
-        log.warning("ignoring %d images outside class folders, such as %s", len(loose), loose[0])
-    tests = map(files_by_class, test_folders if source != root else ())
-    return from_class_files(root.name, train, next(filter(None, tests), {}), size, crop)
+    return inside.get("train"), [inside[name] for name in TEST_WORDS if name in inside]

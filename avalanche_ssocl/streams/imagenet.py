@@ -7,9 +7,11 @@ from pathlib import Path
 from torchvision.datasets.imagenet import load_meta_file, parse_devkit_archive
 
 from avalanche_ssocl.streams.data import ImageData, fixed_shuffle
-from avalanche_ssocl.streams.files import image_files, subfolders
-from avalanche_ssocl.streams.folders import from_class_files, split_folders
+from avalanche_ssocl.streams.folders import split_folders
+from avalanche_ssocl.streams.listing import image_files, subfolders
 from avalanche_ssocl.streams.lists import read_rows
+from avalanche_ssocl.streams.table import Table, class_rows, open_table
+from avalanche_ssocl.views.framing import CENTRE, IMAGENET_CROP, Framing
 
 CLASS_LIST = "imagenet100.txt"
 _DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"
@@ -45,19 +47,30 @@ def _validation_files(root: Path, folder: Path, classes: list[str]) -> dict[str,
     return files
 
 
-def _load(name: str, root: Path, classes: list[str], size: int | None, crop: float) -> ImageData:
+def open_photographs(
+    name: str, table: Table, size: int | None, framing: Framing | None
+) -> ImageData:
+    """Open ImageNet or Places by their usual rule: 224 px, cut from a short side of 256."""
+    data = open_table(name, table, size or 224, framing or (CENTRE if size else IMAGENET_CROP))
+    return replace(data, independent=True)
+
+
+def _load(
+    name: str, root: Path, classes: list[str], size: int | None, framing: Framing | None
+) -> ImageData:
     train_folder, test_folder = _folders(root)
     train = {wnid: image_files(train_folder / wnid) for wnid in classes}
     test = _validation_files(root, test_folder, classes)
-    return from_class_files(name, train, test, size or 224, crop if size else 0.875, classes)
+    table = Table(class_rows(train, "train") + class_rows(test, "test"), classes)
+    return open_photographs(name, table, size, framing)
 
 
-def load_imagenet(root: Path, size: int | None, crop: float) -> ImageData:
+def load_imagenet(root: Path, size: int | None, framing: Framing | None) -> ImageData:
     """All classes, in WNID order."""
-    return _load("imagenet", root, [f.name for f in subfolders(_folders(root)[0])], size, crop)
+    return _load("imagenet", root, [f.name for f in subfolders(_folders(root)[0])], size, framing)
 
 
-def load_imagenet100(root: Path, size: int | None, crop: float) -> ImageData:
+def load_imagenet100(root: Path, size: int | None, framing: Framing | None) -> ImageData:
     """The classes in ``root/imagenet100.txt``, or else a fixed random 100 of those present.
 
     They are streamed in groups of ten, with 12,000 images from each group.
@@ -73,5 +86,5 @@ def load_imagenet100(root: Path, size: int | None, crop: float) -> ImageData:
             raise ValueError(f"{root / CLASS_LIST} must list each class once")
     else:
         classes = [present[i] for i in fixed_shuffle(len(present), 3)[:100].sort().values]
-    data = _load("imagenet100", root, classes, size, crop)
+    data = _load("imagenet100", root, classes, size, framing)
     return replace(data, groups=[label // 10 for label in range(len(classes))], group_size=12_000)

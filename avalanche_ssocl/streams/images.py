@@ -1,6 +1,8 @@
 """A lazy, sliceable set of images, read a batch at a time."""
 
+import copy
 import functools
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +14,22 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.views.pixels import fit
+from avalanche_ssocl.runtime.files import tensor_bytes
+from avalanche_ssocl.streams.content import as_key
+from avalanche_ssocl.views.framing import WHOLE, Framing, fit
 
 UNLABELLED = -1
 _ROWS_PER_TASK = 25
+
+
+def evenly_spread(length: int, count: int) -> list[int]:
+    """Up to ``count`` places from the first of ``length`` to the last."""
+    return torch.linspace(0, length - 1, min(count, length), dtype=torch.float64).long().tolist()
+
+
+def pixel_key(image: Tensor) -> int:
+    """A 64-bit hash of an image in memory."""
+    return as_key(hashlib.sha256(tensor_bytes(image)).digest())
 
 
 class Batch(NamedTuple):
@@ -39,23 +53,50 @@ class Source(ABC):
 
     Attributes:
         labels: A class number for each image, or `UNLABELLED`.
+        size: The side of its images. ``None`` leaves it to the reader; see `serving`.
+        framing: How they are made square. ``None`` leaves it to the reader.
+        usual_size: The side when nobody chooses one.
         skipped: The images found unreadable so far, with the reason.
     """
 
     threaded = False
     """Whether reading is slow and may run in background threads."""
+    tolerated_copies = 0.0
+    """The share of its images that may also be training images, if it is a test set."""
 
-    def __init__(self, labels: Tensor) -> None:
-        self.labels = labels
+    def __init__(
+        self, labels: Tensor, size: int | None = None, framing: Framing | None = None
+    ) -> None:
+        self.labels, self.size, self.framing = labels, size, framing
+        self.usual_size: int | None = None
         self.skipped: dict[str, str] = {}
 
     @abstractmethod
     def read(self, rows: Tensor) -> Batch:
         """Load some images."""
 
-    def serving(self, raw: bool, size: int | None, crop: float) -> "Source":
-        """These images for a reader with those needs, where the source leaves it the choice."""
-        return self
+    @abstractmethod
+    def keys(self, rows: Tensor) -> Tensor:
+        """A hash of each image's content, whatever size it is read at."""
+
+    @property
+    def side(self) -> int | None:
+        """The size in effect."""
+        return self.size or self.usual_size
+
+    @property
+    def frame(self) -> Framing:
+        """The framing in effect."""
+        return self.framing or WHOLE
+
+    def serving(self, raw: bool, size: int | None, framing: Framing | None) -> "Source":
+        """This source at a reader's size and framing, for whichever of them it leaves open.
+
+        ``raw`` says whether the reader does its own preprocessing.
+        """
+        served = copy.copy(self)
+        served.size, served.framing = self.size or size, self.framing or framing
+        return self if (served.side, served.frame) == (self.side, self.frame) else served
 
     def batch(self, images: Tensor, rows: Tensor) -> Batch:
         """Put the labels beside ``images``."""
@@ -66,8 +107,15 @@ class ArraySource(Source):
     """Images that are already in memory. With a ``size``, they are scaled as they are read."""
 
     def __init__(self, images: Tensor, labels: Tensor, size: int | None = None) -> None:
-        super().__init__(labels)
-        self.images, self.size = images, size
+        super().__init__(labels, size)
+        self.images = images
+
+    def serving(self, raw: bool, size: int | None, framing: Framing | None) -> Source:
+        """The reader gets the whole images, and scales them itself."""
+        return self
+
+    def keys(self, rows: Tensor) -> Tensor:
+        return rows.new_tensor([pixel_key(self.images[row]) for row in rows.tolist()])
 
     def read(self, rows: Tensor) -> Batch:
         images = self.images[rows]
@@ -101,6 +149,10 @@ class ImageSet:
     def labels(self) -> Tensor:
         """Each image's class."""
         return self.source.labels[self.rows]
+
+    def keys(self) -> Tensor:
+        """A hash of each image's content."""
+        return self.source.keys(self.rows)
 
     def read(self) -> Batch:
         """Load all of it in this process."""

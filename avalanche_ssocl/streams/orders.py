@@ -37,7 +37,7 @@ def stream_order(
             data.require_labels(f"order {order}")
         return rng.permutation(len(labels)) if order == "iid" else np.arange(len(labels))
 
-    if data.clips is not None and order != "iid":
+    if data.clips is not None and not data.shuffle_frames and order != "iid":
         clips = data.clips[data.train.rows].numpy()
         turn = np.arange(clips.max() + 1)
         within = (turn if order == "temporal" else rng.permutation(turn))[clips].argsort(

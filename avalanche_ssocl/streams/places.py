@@ -1,13 +1,15 @@
 """Places-365 (Zhou et al. 2017)."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.files import image_files
-from avalanche_ssocl.streams.folders import from_class_files, load_folder, split_folders
+from avalanche_ssocl.streams.folders import folder_table, split_folders
+from avalanche_ssocl.streams.imagenet import open_photographs
+from avalanche_ssocl.streams.listing import scan
 from avalanche_ssocl.streams.lists import read_rows
+from avalanche_ssocl.streams.table import Table, class_rows
+from avalanche_ssocl.views.framing import Framing
 
 _TRAIN = ("data_256_standard", "data_256", "data_large_standard", "data_large")
 _VALIDATION = ("val_256", "val_large")
@@ -20,11 +22,10 @@ def _numbered(path: Path) -> list[tuple[str, int]]:
     return [(name, int(number)) for name, number in rows]
 
 
-def load_places365(root: Path, size: int | None, crop: float) -> ImageData:
+def load_places365(root: Path, size: int | None, framing: Framing | None) -> ImageData:
     """From the publisher's archives and lists, or from its train/ and val/ class folders."""
-    size, crop = (size, crop) if size else (224, 0.875)
     if split_folders(root)[0]:
-        return replace(load_folder(root, size, crop), name="places365")
+        return open_photographs("places365", folder_table(root), size, framing)
     folders = [
         next((root / name for name in names if (root / name).is_dir()), None)
         for names in (_TRAIN, _VALIDATION)
@@ -39,11 +40,12 @@ def load_places365(root: Path, size: int | None, crop: float) -> ImageData:
     categories = [name.strip("/") for name, _ in sorted(_numbered(lists[0]), key=lambda r: r[1])]
     classes = [category.partition("/")[2] for category in categories]
     train = {
-        name: image_files(folders[0] / category, deep=False)
+        name: scan(folders[0] / category).images
         for name, category in zip(classes, categories, strict=True)
         if (folders[0] / category).is_dir()
     }
     test = defaultdict(list)
     for file, label in _numbered(lists[1]):
         test[classes[label]].append(str(folders[1] / file))
-    return from_class_files("places365", train, test, size, crop, classes)
+    table = Table(class_rows(train, "train") + class_rows(test, "test"), classes)
+    return open_photographs("places365", table, size, framing)

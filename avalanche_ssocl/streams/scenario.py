@@ -15,11 +15,13 @@ from avalanche.benchmarks.scenarios.generic_scenario import SequenceCLStream
 from avalanche.benchmarks.utils import AvalancheDataset
 
 from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.streams.adapters import avalanche_dataset, labels_of
 from avalanche_ssocl.streams.catalogue import load_data
 from avalanche_ssocl.streams.data import ImageData
 from avalanche_ssocl.streams.images import ImageSet, looking_ahead
 from avalanche_ssocl.streams.orders import ORDERS, class_order, stream_order
+from avalanche_ssocl.views.framing import Framing
 
 
 class ImageExperience(DatasetExperience):
@@ -126,21 +128,27 @@ def online_benchmark(
     test_size: int | None = None,
     class_order_seed: int | None = None,
     classes: Sequence[int] | None = None,
+    unlabelled: bool = False,
+    framing: Framing | str | None = None,
 ) -> OnlineBenchmark:
     """Make a single-pass stream, for our strategies and Avalanche's.
 
     Args:
-        data: A dataset name, a folder, a pair of train and test datasets, or an `ImageData`.
+        data: A dataset name, a folder, a CSV file, a pair of train and test datasets, or an
+            `ImageData`.
         order: ``iid``, ``seq``, ``seq-bl``, ``seq-im``, ``seq-cc`` or ``temporal``.
         batch_size: Images in each experience.
         seed: Shuffles the images.
         root: Where a named dataset lies.
-        image_size: The side that images are scaled and cropped to.
+        image_size: The side of the squares that images are scaled to.
         per_class: Use this many training images of each class.
-        holdout: Test on this many training images instead of the test set.
+        holdout: Test on about this many training images instead of the test set.
         test_size: Use this many test images.
         class_order_seed: Shuffles the classes or groups, which otherwise come in label order.
         classes: Stream only these classes, one at a time in this order.
+        unlabelled: Stream every image in file order, and read no labels.
+        framing: ``"whole"`` or ``"centre"``. By default a named dataset's or an encoder's own
+            rule, or else the whole frame.
 
     Examples:
         >>> benchmark = online_benchmark("synthetic", per_class=25, batch_size=100)
@@ -150,8 +158,10 @@ def online_benchmark(
     at_least(1, batch_size=batch_size)
     at_least(0, seed=seed, class_order_seed=class_order_seed)
     one_of("order", order, ORDERS)
-    images = load_data(data, root, image_size)
-    images = (images if holdout is None else images.hold_out(holdout)).limit(per_class, test_size)
+    images = load_data(data, root, image_size, framing, unlabelled)
+    images = images.select(holdout, per_class, test_size)
+    if not isinstance(data, ImageData):
+        tell(images.summary())
     if classes is None:
         classes = class_order(images.n_groups, class_order_seed)
     else:

@@ -54,4 +54,5 @@ def synthetic_data(per_class: int = 1000, test_per_class: int = 200, size: int =
             images = torch.cat([_render(shape, count, size) for shape in SHAPES])
         return ImageSet(ArraySource(images, torch.arange(len(SHAPES)).repeat_interleave(count)))
 
-    return ImageData("synthetic", split("train", per_class), split("test", test_per_class), SHAPES)
+    train, test = split("train", per_class), split("test", test_per_class)
+    return ImageData("synthetic", train, test, SHAPES, independent=True)

@@ -1,0 +1,93 @@
+import errno
+import io
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from helpers import QUICK, refusal, ssocl
+
+from avalanche_ssocl import video_frames
+
+MARKED = np.zeros((32, 48, 3), np.uint8)
+MARKED[:8, :16] = 255
+
+
+def noise(count, seed=0):
+    return np.random.default_rng(seed).integers(0, 255, (count, 32, 48, 3), np.uint8)
+
+
+def write_tracks(path, *tracks, codec="mpeg4", prepare=lambda stream: None):
+    with av.open(str(path), "w") as container:
+        streams = [container.add_stream(codec, 25, {"g": "10"}) for _ in tracks]
+        for stream, frames in zip(streams, tracks, strict=True):
+            stream.height, stream.width = frames[0].shape[:2]
+            prepare(stream)
+        for stream, frames in zip(streams, tracks, strict=True):
+            for frame in frames:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("quarters", range(4))
+def test_the_whole_display_matrix(quarters, mirrored, tmp_path):
+    def turn(stream):
+        stream.set_display_rotation(90 * quarters, hflip=mirrored)
+
+    (shown,) = video_frames(write_tracks(tmp_path / "a.mp4", [MARKED], prepare=turn))
+    expected = np.rot90(MARKED, quarters)
+    assert ((shown > 128) == ((expected[:, ::-1] if mirrored else expected) > 128)).all()
+
+
+def test_anamorphic_pixels_are_made_square(tmp_path):
+    def stretch(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    (shown,) = video_frames(write_tracks(tmp_path / "a.mp4", [MARKED], prepare=stretch))
+    assert shown.shape == (32, 64, 3) and (shown[4, :, 0] > 128).sum() == 21
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_the_best_track_is_neither_a_cover_nor_a_preview(kind, tmp_path):
+    cover, preview = np.zeros((1, 64, 64, 3), np.uint8), np.zeros((12, 16, 16, 3), np.uint8)
+    frames = list(video_frames(write_tracks(tmp_path / f"a.{kind}", cover, preview, noise(12))))
+    assert np.shape(frames) == (12, 32, 48, 3)
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_a_damaged_packet_is_skipped_and_counted(kind, tmp_path):
+    path = write_tracks(tmp_path / f"a.{kind}", noise(60), codec="libx264")
+    with av.open(str(path)) as container:
+        packet = bytes(list(container.demux(video=0))[25])
+    path.write_bytes(path.read_bytes().replace(packet, b"\xff" * 16 + packet[16:]))
+    result = ssocl("run", data=path, out=tmp_path / "out", **QUICK)
+    assert 50 <= result["images"] < 60 and result["skipped_images"] >= 1
+
+
+def test_a_video_that_goes_away_is_not_taken_for_a_short_one(tmp_path, monkeypatch):
+    class Failing(io.BytesIO):
+        away = False
+
+        def read(self, size):
+            if self.away:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    file = Failing(write_tracks(tmp_path / "a.avi", noise(400)).read_bytes())
+    monkeypatch.setattr(Path, "open", lambda *_: file)
+    frames = video_frames("a.avi")
+    next(frames)
+    file.away = True
+    with pytest.raises(OSError, match=r"cannot read a\.avi"):
+        list(frames)
+
+
+def test_a_video_is_known_by_its_content(tmp_path, capsys):
+    options = {"out": tmp_path / "out", "max_batches": 1, **QUICK}
+    first = ssocl("run", data=write_tracks(tmp_path / "a.mp4", noise(10)), **options)
+    assert ssocl("run", data=(tmp_path / "a.mp4").rename(tmp_path / "b.mp4"), **options) == first
+    other = write_tracks(tmp_path / "a.mp4", noise(10, seed=1))
+    assert "have changed" in refusal(capsys, "run", data=other, **options)
