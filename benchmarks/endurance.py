@@ -3,7 +3,8 @@
 python benchmarks/endurance.py [--updates N] [--method NAME]... > benchmarks/results/endurance.csv
 
 The stream is synthetic shapes at 16 px, class after class, over and over. A method fails if an
-update is skipped, if a weight or statistic passes `LIMIT`, or if k-NN ends no better than it began.
+update is skipped, if a weight's norm passes `LIMIT` or a batch-norm variance its square, or if k-NN
+ends no better than it began.
 """
 
 import argparse
@@ -107,7 +108,7 @@ def main():
             writer.writerow(row)
             sys.stdout.flush()
             rows.append(row)
-        bounded = all(max(row["weight_norm"], row["statistic"]) < LIMIT for row in rows)
+        bounded = all(max(row["weight_norm"], row["statistic"] ** 0.5) < LIMIT for row in rows)
         if not bounded or rows[-1]["skipped"] or rows[-1]["top1"] <= rows[0]["top1"]:
             failed.append(method)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

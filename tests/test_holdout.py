@@ -6,11 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import refusal, ssocl, tiny
+from helpers import refusal, ssocl, tiny, write_image
 from test_layouts import fill
 
 from avalanche_ssocl import load_encoder, online_benchmark
-from avalanche_ssocl.streams import load_data
+from avalanche_ssocl.streams import copies, files, load_data
 from avalanche_ssocl.streams.holdout import a_fifth, held_out
 
 
@@ -57,8 +57,13 @@ def test_a_sheets_clips_are_held_out_whole(tmp_path):
     assert len(held) == 4 and len({int(name[:-4]) % 5 for name in held}) == 1
 
 
-@pytest.mark.parametrize("copy", ["{} copy.png", "Copy of {}.png"])
-def test_copies_stay_on_one_side(copy, tmp_path):
+@pytest.mark.parametrize(
+    ("copy", "most_hashed", "most_suspects"),
+    [("z{}.png", 99, 99), ("z{}.png", 0, 99), ("{} copy 2.png", 0, 0), ("Copy of {}.png", 0, 0)],
+)
+def test_copies_stay_on_one_side(copy, most_hashed, most_suspects, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_MOST_HASHED_FILES", most_hashed)
+    monkeypatch.setattr(copies, "_MOST_SUSPECTS", most_suspects)
     for path in list(fill(tmp_path, "a", "b", count=10).rglob("*.png")):
         shutil.copy(path, path.with_name(copy.format(path.stem)))
     data = load_data(tmp_path)
@@ -97,3 +102,10 @@ def test_an_encoder_is_not_scored_on_images_whose_labels_it_knows(folder, tmp_pa
     del config["format"]  # As 0.1.0 wrote it, when no encoder listed its images.
     (encoder / "config.json").write_text(json.dumps(config))
     assert "with its labels" in refusal(capsys, "eval", encoder=encoder, **leaky | {"holdout": 20})
+
+
+def test_a_folder_of_one_picture_is_refused(tmp_path):
+    for index in range(10):
+        write_image(tmp_path / "ab"[index % 2] / f"{index}.png")
+    with pytest.raises(ValueError, match="1 among 10 files"):
+        load_data(tmp_path)

@@ -18,7 +18,7 @@ from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.cache import FeatureCache, default_cache_path
 from avalanche_ssocl.runtime.files import load_state, save_state
 from avalanche_ssocl.runtime.folder import RunFolder
-from avalanche_ssocl.streams import load_data
+from avalanche_ssocl.streams import files, load_data
 from avalanche_ssocl.streams.content import file_key
 
 
@@ -53,6 +53,17 @@ def test_data_is_known_by_content_and_class_and_not_by_place(folder, finished, t
     for split in ("train", "test"):
         (data / split / "moon").rename(data / split / "moons")
     assert load_data(data).digest() != digest
+
+
+def test_a_large_dataset_is_known_by_its_sizes_and_a_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_MOST_HASHED_FILES", 2)
+    monkeypatch.setattr(files, "_SIGNATURE_SAMPLE", 2)
+    digests = []
+    for contents in ("abc", "abc", "xbc", ["a", "bb", "c"]):
+        for index, content in enumerate(contents):
+            (tmp_path / f"{index}.pgm").write_text(f"P5 1 1 255 {content}")
+        digests.append(load_data(tmp_path).digest())
+    assert digests[0] == digests[1] and len(set(digests)) == 3
 
 
 def test_a_report_keeps_every_encoder_and_never_mixes_data(folder, finished, tmp_path):

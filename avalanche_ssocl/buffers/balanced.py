@@ -38,7 +38,11 @@ class ClassBalancedStore:
     def add(self, row: np.ndarray, class_: int) -> None:
         """Store one row."""
         if not self.size:
-            self.rows = np.empty((self.capacity, *row.shape), dtype=row.dtype)
+            try:
+                self.rows = np.empty((self.capacity, *row.shape), dtype=row.dtype)
+            except MemoryError:
+                need = f"{self.capacity * row.nbytes / 1e9:.1f} GB"
+                raise MemoryError(f"the replay store needs {need}: lower mem_size") from None
         while class_ >= len(self._slots):
             self._slots.append(array("i"))
             self.counts = np.append(self.counts, 0)

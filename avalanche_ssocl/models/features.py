@@ -90,7 +90,8 @@ class Features(nn.Module):
             find = find_tap if self.tap is None else first_release_tap
             with evaluating(self.model):
                 self.tap = find(unwrapped(self.model), x[:2])
-                if self.tap != Tap():
+                is_ours = type(self.model).__module__.startswith("avalanche_ssocl.")
+                if not is_ours:
                     tell(f"features: {self.tap}, {self.forward(x[:2]).shape[1]:,} wide")
         return self.tap
 

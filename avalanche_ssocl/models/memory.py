@@ -21,12 +21,12 @@ def _bytes_per_view(module: nn.Module, x: Tensor) -> tuple[Tensor, float]:
     return output.detach(), (for_four - for_two) / len(x)
 
 
-def check_buffer_fits(capacity: int, size: int, device: torch.device) -> None:
-    """Refuse a buffer of ``size`` px images that could not be filled."""
-    need, free = capacity * 3 * size**2, free_memory(device)
+def check_buffer_fits(images: int, size: int, device: torch.device) -> None:
+    """Refuse a buffer that has yet to take more ``images`` of ``size`` px than memory can hold."""
+    need, free = images * 3 * size**2, free_memory(device)
     if need > free:
         raise MemoryError(
-            f"a buffer of {capacity:,} images of {size} px needs {need / 1e9:.1f} GB, and"
+            f"a buffer of {images:,} images of {size} px needs {need / 1e9:.1f} GB, and"
             f" {free / 1e9:.1f} GB is free: lower mem_size (--mem-size) or the image size"
         )
 

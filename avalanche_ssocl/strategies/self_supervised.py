@@ -253,7 +253,9 @@ class SelfSupervisedStrategy(StreamStrategy):
         if self._runner is None:
             batch = min(plugin.batch_size or self.train_mb_size, plugin.store.capacity)
             batch += 0 if plugin.mode == "buffer-only" else plugin.fresh or self.train_mb_size
-            check_buffer_fits(plugin.store.capacity, objective.encoder.size, self.device)
+            check_buffer_fits(
+                plugin.store.capacity - len(plugin.store), objective.encoder.size, self.device
+            )
             self.model.train()
             with seeded(self.seed, "prepare"):
                 self._runner = objective.prepare(batch, self.device, self.precision)

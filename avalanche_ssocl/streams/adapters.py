@@ -127,7 +127,8 @@ class DatasetSource(Source):
         with seeded("keys"):  # So that a random transform gives the same pixels each time.
             for row in rows.tolist():
                 x = self.items([row])[0].x
-                keys.append(pixel_key(x if isinstance(x, Tensor) else image_tensor(x)))
+                x = x.detach().cpu().double() if isinstance(x, Tensor) else x
+                keys.append(pixel_key(np.asarray(x)))
         return rows.new_tensor(keys)
 
     def _white_for(self, x: Any) -> WhiteLevel | None:

@@ -12,13 +12,14 @@ from avalanche_ssocl.runtime.names import printable
 from avalanche_ssocl.streams.cifar import load_cifar10, load_cifar100
 from avalanche_ssocl.streams.core50 import load_core50
 from avalanche_ssocl.streams.data import ImageData
+from avalanche_ssocl.streams.first_release import first_release_table
 from avalanche_ssocl.streams.folders import folder_table
 from avalanche_ssocl.streams.imagenet import load_imagenet, load_imagenet100
 from avalanche_ssocl.streams.pairs import load_pair
 from avalanche_ssocl.streams.places import load_places365
 from avalanche_ssocl.streams.sheet import SHEET_SUFFIXES, sheet_table
 from avalanche_ssocl.streams.synthetic import synthetic_data
-from avalanche_ssocl.streams.table import open_table
+from avalanche_ssocl.streams.table import Table, open_table
 from avalanche_ssocl.views.framing import CENTRE, Framing, as_framing
 
 DATASETS: dict[str, Callable[[Path, int | None, Framing | None], ImageData]] = {
@@ -32,7 +33,7 @@ DATASETS: dict[str, Callable[[Path, int | None, Framing | None], ImageData]] = {
     "synthetic": lambda root, size, framing: synthetic_data(size=size or 32),
 }
 _PUBLISHED_COPIES = 0.01
-"""A published test set is used as it is, though it may repeat a few training images."""
+"""A published dataset is used as it is, though a few of its images may be repeated."""
 
 
 def is_video(data: str) -> bool:
@@ -41,19 +42,15 @@ def is_video(data: str) -> bool:
     return data not in DATASETS and path.is_file() and path.suffix.lower() not in SHEET_SUFFIXES
 
 
-def _from_path(
-    path: Path, size: int | None, framing: Framing | None, unlabelled: bool
-) -> ImageData:
+def _read_table(path: Path, unlabelled: bool, first_release: bool) -> Table:
     if path.is_dir():
-        path = path.resolve()
-        table = folder_table(path, unlabelled)
-    elif path.is_file() and path.suffix.lower() in SHEET_SUFFIXES:
-        table = sheet_table(path.absolute(), unlabelled)
-    else:
-        raise FileNotFoundError(
-            f"{str(path)!r} is not a folder, a CSV file or a dataset name ({', '.join(DATASETS)})"
-        )
-    return open_table(printable(path.name), table, size, framing)
+        folder = path.resolve()
+        return first_release_table(folder) if first_release else folder_table(folder, unlabelled)
+    if path.is_file() and path.suffix.lower() in SHEET_SUFFIXES:
+        return sheet_table(path.absolute(), unlabelled)
+    raise FileNotFoundError(
+        f"{str(path)!r} is not a folder, a CSV file or a dataset name ({', '.join(DATASETS)})"
+    )
 
 
 def load_data(
@@ -90,8 +87,8 @@ def load_data(
     if is_named:
         default = Path("~/.avalanche/data") / data.removesuffix("-objects")
         found = DATASETS[data](Path(root or default).expanduser(), image_size, framing)
-        if found.test is not None:
-            found.test.source.tolerated_copies = _PUBLISHED_COPIES
+        for split in filter(None, (found.train, found.test)):
+            split.source.tolerated_copies = _PUBLISHED_COPIES
     elif not isinstance(data, str | Path):
         raise ValueError(
             "data must be a dataset name, a folder, a CSV file or a pair of train and test datasets"
@@ -101,7 +98,9 @@ def load_data(
             f"{str(data)!r} is not a dataset name, as root requires ({', '.join(DATASETS)})"
         )
     else:
-        found = _from_path(Path(data).expanduser(), image_size, framing, unlabelled)
+        path = Path(data).expanduser()
+        table = _read_table(path, unlabelled, first_release)
+        found = open_table(printable(path.resolve().name), table, image_size, framing)
     found = replace(found, independent=True) if first_release else found
     keeps_its_test = found.test is not None and (is_named or first_release)
     return found if keeps_its_test else found.with_fair_test()

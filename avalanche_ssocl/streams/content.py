@@ -18,6 +18,19 @@ def as_key(digest: bytes) -> int:
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
+def bytes_hashed(path: str, size: int) -> int:
+    """How much of an image file of ``size`` bytes `file_key` reads."""
+    return size if path.lower().endswith(_UNCOMPRESSED) else min(size, _IMAGE_PIECES * _PIECE)
+
+
+def file_size(path: str) -> int:
+    """A file's length in bytes."""
+    try:
+        return os.stat(path).st_size
+    except OSError as error:
+        raise unavailable(path, error) from error
+
+
 def file_key(path: str, pieces: int = _IMAGE_PIECES) -> int:
     """A 64-bit hash of a file's content, whatever its name, place and dates.
 

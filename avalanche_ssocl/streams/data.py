@@ -9,7 +9,7 @@ from torch import Tensor
 
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.streams.classes import listed
-from avalanche_ssocl.streams.files import FileSource
+from avalanche_ssocl.streams.copies import copy_keys
 from avalanche_ssocl.streams.holdout import Quotas, a_fifth, held_out, in_all
 from avalanche_ssocl.streams.images import ImageSet
 
@@ -110,7 +110,8 @@ class ImageData:
         grouping = (self.classes, self.groups, self.halved, self.group_size, self.independent)
         digest = hashlib.sha256(repr(grouping).encode())
         for images in (self.train, *([self.test] if self.test else [])):
-            digest.update(images.keys().numpy().tobytes() + images.labels.numpy().tobytes())
+            signature = images.source.signature(images.rows)
+            digest.update(signature.numpy().tobytes() + images.labels.numpy().tobytes())
         return digest.hexdigest()[:12]
 
     def _noting(self, note: str) -> "ImageData":
@@ -120,10 +121,13 @@ class ImageData:
         """Make the test set from the end of each class; see `held_out`."""
         train = self.train
         clips = train.rows if self.clips is None else self.clips[train.rows]
-        keys = train.keys() if isinstance(train.source, FileSource) else train.rows
+        (keys,) = copy_keys(train)
         held = torch.from_numpy(held_out(train.labels.numpy(), clips.numpy(), keys.numpy(), quotas))
         if not held.any():
-            return replace(self, test=None)._noting("too few different images to hold any out")
+            raise ValueError(
+                f"{self.name} has too few different images to hold any out"
+                f" ({len(keys.unique()):,} among {len(keys):,} files): add more, or a test split"
+            )
         count = len(clips[held].unique())
         kind = f"{count:,} clips" if count < held.sum() else "the last images of each class"
         split = replace(self, train=train[~held], test=train[held])
@@ -146,8 +150,10 @@ class ImageData:
         if self.test is None and self.independent:
             return self.hold_out(len(self.train) // 5) if len(self.train) >= 5 else self
         if self.test is None:
+            if not a_fifth(self.train.labels.bincount().numpy()).any():
+                return self._noting("too few images to hold any out for testing")
             return self._split_off(a_fifth)
-        copies = torch.isin(self.test.keys(), self.train.keys())
+        copies = torch.isin(*copy_keys(self.test, self.train))
         if copies.all():
             raise ValueError(
                 f"every test image of {self.name} is a copy of a training image: give other test"

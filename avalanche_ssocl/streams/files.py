@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from avalanche_ssocl.runtime.console import is_first_rank
-from avalanche_ssocl.streams.content import file_key
+from avalanche_ssocl.streams.content import bytes_hashed, file_key, file_size
 from avalanche_ssocl.streams.decoding import UndecodableError, read_pixels
 from avalanche_ssocl.streams.images import Batch, Source, evenly_spread
 from avalanche_ssocl.views.depth import WhiteLevel
@@ -23,6 +23,9 @@ _SAMPLE = 64
 """The files that are opened at once, to find the usual size and the white level."""
 _NAMED_IN_LOG = 10
 _QUIET_SECONDS = 10
+_MOST_HASHED_FILES = 100_000
+_MOST_HASHED_BYTES = 2**31
+_SIGNATURE_SAMPLE = 500
 
 
 def decode(path: str, size: int | None = None, white: WhiteLevel | None = None) -> Tensor:
@@ -58,6 +61,7 @@ class FileSource(Source):
         self.paths = paths
         self.white: WhiteLevel = like.white if like else WhiteLevel()
         self._keys = torch.zeros(len(paths), dtype=torch.long)
+        self._sizes = torch.full((len(paths),), -1)
         sides = []
         sample = [paths[row] for row in evenly_spread(len(paths), _SAMPLE)]
         for path in sample:
@@ -84,12 +88,34 @@ class FileSource(Source):
             missing.tolist(),
             "identifying files",
             delay=_QUIET_SECONDS,
+            mininterval=1,
             leave=False,
             disable=not is_first_rank(),
         )
         keys = [file_key(self.paths[row]) for row in progress]
         self._keys[missing] = torch.tensor(keys, dtype=torch.long)
         return self._keys[rows]
+
+    def sizes(self, rows: Tensor) -> Tensor:
+        """Each file's length in bytes."""
+        missing = rows[self._sizes[rows] < 0]
+        sizes = [file_size(self.paths[row]) for row in missing.tolist()]
+        self._sizes[missing] = torch.tensor(sizes, dtype=torch.long)
+        return self._sizes[rows]
+
+    def is_small(self, rows: Tensor) -> bool:
+        """Whether all of these files can be hashed without holding up the start of a run."""
+        if len(rows) > _MOST_HASHED_FILES:
+            return False
+        paths = (self.paths[row] for row in rows.tolist())
+        return sum(map(bytes_hashed, paths, self.sizes(rows).tolist())) <= _MOST_HASHED_BYTES
+
+    def signature(self, rows: Tensor) -> Tensor:
+        """Too many files to hash are known by all of their sizes, and the hashes of a sample."""
+        if self.is_small(rows):
+            return self.keys(rows)
+        sample = rows[evenly_spread(len(rows), _SIGNATURE_SAMPLE)]
+        return torch.cat([self.sizes(rows), self.keys(sample)])
 
     def read(self, rows: Tensor) -> Batch:
         side = self.side

@@ -198,7 +198,8 @@ def _fill(table: Table, top: Folder) -> None:
 
 def _note_the_rest(table: Table, root: Folder) -> None:
     """Say what is under ``root`` and has no row."""
-    used = {row.path for row in table.rows}
+    firsts = {folder.images[0] for folder in root.walk() if folder.images}
+    used = {row.path for row in table.rows if row.path in firsts}
     left_out = [
         folder
         for folder in root.walk()

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.runtime.files import tensor_bytes
 from avalanche_ssocl.streams.content import as_key
 from avalanche_ssocl.views.framing import WHOLE, Framing, fit
 
@@ -27,9 +27,9 @@ def evenly_spread(length: int, count: int) -> list[int]:
     return torch.linspace(0, length - 1, min(count, length), dtype=torch.float64).long().tolist()
 
 
-def pixel_key(image: Tensor) -> int:
+def pixel_key(image: np.ndarray) -> int:
     """A 64-bit hash of an image in memory."""
-    return as_key(hashlib.sha256(tensor_bytes(image)).digest())
+    return as_key(hashlib.sha256(image.tobytes()).digest())
 
 
 class Batch(NamedTuple):
@@ -79,6 +79,10 @@ class Source(ABC):
     def keys(self, rows: Tensor) -> Tensor:
         """A hash of each image's content, whatever size it is read at."""
 
+    def signature(self, rows: Tensor) -> Tensor:
+        """Numbers that change when these images do."""
+        return self.keys(rows)
+
     @property
     def side(self) -> int | None:
         """The size in effect."""
@@ -115,7 +119,8 @@ class ArraySource(Source):
         return self
 
     def keys(self, rows: Tensor) -> Tensor:
-        return rows.new_tensor([pixel_key(self.images[row]) for row in rows.tolist()])
+        images = self.images.cpu().numpy()
+        return rows.new_tensor([pixel_key(images[row]) for row in rows.tolist()])
 
     def read(self, rows: Tensor) -> Batch:
         images = self.images[rows]

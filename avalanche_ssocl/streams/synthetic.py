@@ -1,5 +1,6 @@
 """A small synthetic dataset, rendered on the spot."""
 
+import hashlib
 import math
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avalanche_ssocl.runtime.seeding import seeded
+from avalanche_ssocl.streams.content import as_key
 from avalanche_ssocl.streams.data import ImageData
 from avalanche_ssocl.streams.images import ArraySource, ImageSet
 
@@ -46,13 +48,21 @@ def _render(shape: str, count: int, size: int) -> Tensor:
     return (image.clamp(0, 1) * 255).round().to(torch.uint8)
 
 
+class _Rendered(ArraySource):
+    """Images that are known by their recipe, since processors round their pixels differently."""
+
+    def __init__(self, split: str, count: int, size: int) -> None:
+        with seeded("synthetic", split):
+            images = torch.cat([_render(shape, count, size) for shape in SHAPES])
+        super().__init__(images, torch.arange(len(SHAPES)).repeat_interleave(count))
+        self.recipe = f"{split} {count}"
+
+    def keys(self, rows: Tensor) -> Tensor:
+        return rows + as_key(hashlib.sha256(self.recipe.encode()).digest())
+
+
 def synthetic_data(per_class: int = 1000, test_per_class: int = 200, size: int = 32) -> ImageData:
     """Ten shapes that vary in position, angle, size, colour and background."""
-
-    def split(name: str, count: int) -> ImageSet:
-        with seeded("synthetic", name):
-            images = torch.cat([_render(shape, count, size) for shape in SHAPES])
-        return ImageSet(ArraySource(images, torch.arange(len(SHAPES)).repeat_interleave(count)))
-
-    train, test = split("train", per_class), split("test", test_per_class)
+    train = ImageSet(_Rendered("train", per_class, size))
+    test = ImageSet(_Rendered("test", test_per_class, size))
     return ImageData("synthetic", train, test, SHAPES, independent=True)

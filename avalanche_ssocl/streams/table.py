@@ -40,12 +40,14 @@ class Table:
         classes: The names in label order. By default those in the rows, sorted naturally.
         unread: Pictures that were found and have no row, with the reason.
         notes: Whatever else the summary should say.
+        as_written: Take the test set's class names literally, even if they match no other.
     """
 
     rows: list[Row]
     classes: list[str] | None = None
     unread: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    as_written: bool = False
 
 
 def class_rows(files: FilesByClass, split: str) -> list[Row]:
@@ -91,6 +93,16 @@ def _by_class(rows: list[Row], split: str) -> dict[str, list[Row]]:
     return grouped
 
 
+def _under_training_names(
+    train: Mapping[str, list[Row]], test: Mapping[str, list[Row]]
+) -> dict[str, list[Row]]:
+    renamed: dict[str, list[Row]] = defaultdict(list)
+    for written, meant in training_names(train, test).items():
+        renamed[meant] += test[written]
+    check_test_classes(train, renamed)
+    return renamed
+
+
 def open_table(name: str, table: Table, size: int | None, framing: Framing | None) -> ImageData:
     """Number the classes of both splits together, by name, and make the files readable."""
     if not table.rows:
@@ -104,10 +116,7 @@ def open_table(name: str, table: Table, size: int | None, framing: Framing | Non
     train, found = _by_class(table.rows, "train"), _by_class(table.rows, "test")
     if not train:
         raise ValueError(f"{name} has no training images")
-    test: dict[str, list[Row]] = defaultdict(list)
-    for as_written, meant in training_names(train, found).items():
-        test[meant] += found[as_written]
-    check_test_classes(train, test)
+    test = found if table.as_written else _under_training_names(train, found)
     classes = table.classes or sorted({*train, *test}, key=natural)
 
     def source_of(split: Mapping[str, list[Row]], like: FileSource | None) -> FileSource:
