@@ -16,7 +16,8 @@ from torch.utils.data import TensorDataset
 
 from avalanche_ssocl import OnlineSoftmaxStrategy, REMINDStrategy, SLDAStrategy
 from avalanche_ssocl.evaluation import make_evaluator
-from avalanche_ssocl.models import Encoder, ResNet18
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.runtime.device import autocast
 
 
@@ -72,7 +73,7 @@ def softmax():
 
 
 def remind():
-    encoder = Encoder(ResNet18(small_stem=False), 224)
+    encoder = Encoder(named_backbone("resnet18", 224, 0), 224)
     strategy = REMINDStrategy(model=encoder, evaluator=None)
     head, count = strategy.head, 16
 

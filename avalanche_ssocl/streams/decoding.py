@@ -29,6 +29,7 @@ _PADDING = bytes(16)
 """Lets the decoder finish a JPEG that lacks only its end marker, as webcams write them."""
 _DRAFT_MARGIN = 4
 """A JPEG is decoded at a reduced scale only while it stays this many times the size wanted."""
+_DEEP_LAYOUTS = [f"{mode};16{order}" for mode in ("RGB", "RGBA", "RGBX") for order in "BLN"]
 _NATIVE_ORDER = "L" if sys.byteorder == "little" else "B"
 
 
@@ -69,7 +70,7 @@ def _sixteen_bit_colour(image: Any) -> str | None:
     if codec == "ppm":
         return "RGB;16B" if arguments[-1] == 65535 else None
     layout = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
-    if layout in [f"{mode};16{order}" for mode in ("RGB", "RGBA", "RGBX") for order in "BLN"]:
+    if layout in _DEEP_LAYOUTS:
         return str(layout).replace(";16N", ";16" + _NATIVE_ORDER)
     return None
 

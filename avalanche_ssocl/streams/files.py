@@ -28,14 +28,18 @@ _MOST_HASHED_BYTES = 2**31
 _SIGNATURE_SAMPLE = 500
 
 
-def decode(path: str, size: int | None = None, white: WhiteLevel | None = None) -> Tensor:
-    """One file as an upright ``(3, H, W)`` uint8 image. See `read_pixels`."""
+def _channels_first(path: str, size: int | None, white: WhiteLevel) -> np.ndarray:
+    """One file as uint8 ``(3, H, W)``, or ``(1, H, W)`` if it is deep grey."""
     pixels = read_pixels(path, size)
     try:
-        pixels = (white or WhiteLevel()).eight_bit(pixels)
+        return np.atleast_3d(white.eight_bit(pixels)).transpose(2, 0, 1)
     except ValueError as error:
         raise UndecodableError(str(error)) from None
-    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1).expand(3, -1, -1)
+
+
+def decode(path: str) -> Tensor:
+    """One file as an upright ``(3, H, W)`` uint8 image. See `read_pixels`."""
+    return torch.from_numpy(_channels_first(path, None, WhiteLevel())).expand(3, -1, -1)
 
 
 class FileSource(Source):
@@ -124,12 +128,14 @@ class FileSource(Source):
         kept: list[int] = []
         for row in rows.tolist():
             try:
-                image = decode(self.paths[row], side, self.white)
+                image = _channels_first(self.paths[row], side, self.white)
             except UndecodableError as error:
                 self._skip(self.paths[row], error)
-            else:
-                images[len(kept)] = fit(image[None], side, self.frame).numpy()[0]
-                kept.append(row)
+                continue
+            if image.shape[1:] != (side, side):
+                image = fit(torch.from_numpy(image)[None], side, self.frame).numpy()[0]
+            images[len(kept)] = image
+            kept.append(row)
         require_mostly_readable(self.skipped, len(self.paths))
         return self.batch(torch.from_numpy(images[: len(kept)]), rows.new_tensor(kept))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor, nn
 from torchvision import transforms
 from torchvision.transforms import v2
@@ -35,7 +35,8 @@ def without_normalisation() -> Iterator[None]:
 
 def pil_pixels(image: Image.Image) -> np.ndarray:
     """A PIL image turned upright, as ``(H, W, 3)`` uint8, or ``(H, W)`` if it is deep grey."""
-    image = ImageOps.exif_transpose(image)
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Otherwise it would only copy.
+        image = ImageOps.exif_transpose(image)
     if image.mode == "RGB" or image.mode.startswith(("I", "F")):
         return np.array(image)
     if "transparency" in image.info:
