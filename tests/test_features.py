@@ -135,6 +135,7 @@ def test_avalanche(make, own_call):
             )
         },
         {"last": nn.Linear(16, 10), "softmax": nn.LogSoftmax(dim=1)},
+        {"last": avalanche_models.CosineLinear(16, 10)},
         {"fc": nn.Identity()},
     ],
 )
@@ -176,6 +177,16 @@ def test_a_transformers_vit_trains_at_its_one_size_on_its_class_token():
     strategy = tiny("FastSSOCLStrategy", model=model)
     strategy.train(experiences(torch.rand(10, 3, 32, 32)))
     assert (strategy.clock.train_iterations, strategy.guard.skipped) == (2, 0)
+
+
+def test_heads_that_are_features_and_heads_that_share_the_logits():
+    siglip = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**ATTENTION))
+    check(siglip, 32, lambda m, x: m(x).pooler_output)
+    clip = transformers.CLIPVisionModelWithProjection(transformers.CLIPVisionConfig(**ATTENTION))
+    check(clip, 32, lambda m, x: m(x).image_embeds)
+    config = transformers.DeiTConfig(num_labels=10, **ATTENTION)
+    distilled = transformers.DeiTForImageClassificationWithTeacher(config)
+    check(distilled, 32, lambda m, x: m.deit(x).last_hidden_state[:, 0])
 
 
 def test_a_named_channels_last_layer_is_pooled_over_its_positions():

@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, ssocl, write_image
+from helpers import QUICK, TOP1, ssocl, tiny, write_image
 from PIL import Image
 from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
@@ -172,6 +172,44 @@ def test_python_users_see_the_summary(folder, capsys, monkeypatch):
     logging.getLogger("avalanche_ssocl").setLevel(logging.NOTSET)
     online_benchmark(folder)
     assert "120 training and 60 test images in 10 classes" in capsys.readouterr().err
+
+
+def coloured(root, *names):
+    """Train and test folders in which each class is its own colour."""
+    for name, split, shade in itertools.product(names, ("train", "test"), range(3)):
+        pixels = np.array(Image.new("RGB", (16, 16), name)) // 2 + shade + 9 * (split == "test")
+        write_image(
+            root / split / name / f"{shade}.png", torch.tensor(pixels).byte().permute(2, 0, 1)
+        )
+    return online_benchmark(root)
+
+
+@pytest.mark.parametrize("name", ["SLDAStrategy", "SSOCLStrategy"])
+def test_a_learner_knows_a_class_by_name_in_every_folder(name, tmp_path):
+    first, second = (
+        coloured(tmp_path / "a", "lime", "red"),
+        coloured(tmp_path / "b", "blue", "Lime"),
+    )
+    strategy, resumed = tiny(name), tiny(name)
+    strategy.train(first.train_stream)
+    resumed.load_state_dict(strategy.state_dict())
+    resumed.train(second.train_stream)
+    both = coloured(tmp_path / "c", "blue", "lime", "red")
+    results = resumed.eval(both.test_stream)
+    if name == "SLDAStrategy":
+        assert results[TOP1] == 1
+    else:
+        assert resumed.probe.sample[:][1].tolist() == [0] * 3 + [1] * 3 + [2] * 3 + [0] * 3
+
+
+def test_a_bank_is_matched_to_the_test_set_by_name(tmp_path):
+    coloured(tmp_path / "a", "blue", "lime", "red")
+    tests = coloured(tmp_path / "b", "lime", "red").test_stream
+    assert tiny(knn_bank=ImageFolder(tmp_path / "a/train")).eval(tests)[TOP1] == 1
+    with pytest.raises(ValueError, match="no test class"):
+        tiny(knn_bank=coloured(tmp_path / "c", "cyan", "pink").data.train).eval(tests)
+    items = [(torch.full((3, 16, 16), y / 9), [77, 5000][y]) for y in (0, 1)]
+    assert tiny(knn_bank=items).eval(online_benchmark((items, items)).test_stream)[TOP1] == 1
 
 
 ROWS = [

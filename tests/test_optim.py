@@ -72,7 +72,9 @@ def test_orthogonalise_keeps_the_singular_vectors_and_evens_the_values(shape):
     assert ((core.diagonal() - 1).abs() < 0.35).all()
 
 
-@pytest.mark.parametrize(("scale", "expected"), [(1, 4 * 8**0.5), (1e9, 1e9 * 0.99**200)])
+@pytest.mark.parametrize(
+    ("scale", "expected"), [(1, 4 * 8**0.5), (50, 50), (1e9, 1e9 * 0.975**200)]
+)
 def test_muon_holds_a_growing_matrix_at_its_ceiling_and_lowers_a_grown_one(scale, expected):
     p = torch.nn.Parameter(torch.nn.functional.normalize(torch.randn(8, 30), dim=(0, 1)) * scale)
     muon = Muon([p], 0.1, warmup=1)

@@ -26,6 +26,7 @@ from helpers import (
     ssocl,
     tiny,
     tiny_net,
+    write_image,
 )
 
 from avalanche_ssocl import load_encoder, online_benchmark, pretrain
@@ -229,6 +230,35 @@ def test_unfinished_folders_of_format_1_still_resume(command, tmp_path):
     result = command(out)
     assert result["resumed_from"] == 2
     assert result["updates"] == {stored_run: 12, stored_pretrain: 3}[command]
+
+
+def test_a_run_of_format_1_keeps_its_reading_of_a_folder(tmp_path):
+    """It took dates for classes, held out a random fifth, and cut out the centre."""
+    frames = torch.stack([torch.arange(3 * 16 * 28) * step % 251 for step in range(1, 31)])
+    frames = frames.byte().view(30, 3, 16, 28)
+    for index, frame in enumerate(frames):
+        write_image(tmp_path / f"frames/2026-05-0{index // 10 + 1}/{index}.png", frame)
+    out = shutil.copytree(STORED / "format-1/stored_folder_run", tmp_path / "out")
+    places = {"data": tmp_path.resolve() / "frames", "encoder": STORED.resolve() / "format-1"}
+    config = json.loads((out / "config.json").read_text()) | places
+    (out / "config.json").write_text(json.dumps(config, default=str))
+    options = {"method": "ssocl-fast", "batch_size": 6, "mem_size": 15, "precision": "float32"}
+    result = ssocl("run", out=out, **places, **options)
+    assert (result["resumed_from"], result["images"], result["test_size"]) == (2, 24, 6)
+    stored = load_state(max(out.glob("checkpoint*")))["strategy"]["buffer"]["columns"]["0"]
+    assert all(any(image.equal(frame[..., 6:22]) for frame in frames) for image in stored)
+
+
+def test_a_fast_run_that_overgrew_carries_on():
+    """0.1.0 stopped near such weights, when the squares of its variances overflowed."""
+    strategy, stream = tiny("FastSSOCLStrategy"), experiences(torch.rand(40, 3, 16, 16))
+    weight = strategy.model[0][0].weight
+    weight.data *= 1e11
+    strategy.train(stream)
+    strategy.state_dict()
+    before = weight.norm().item()
+    strategy.train(stream)
+    assert strategy.guard.skipped == 0 and weight.norm() < 0.98 * before
 
 
 def with_keys_of(old, new):

@@ -201,7 +201,9 @@ def test_files_that_we_did_not_write_are_left_alone(folder, finished, tmp_path, 
         ssocl("embed", out=tmp_path / "ours.npz", **options)
 
 
-@pytest.mark.parametrize("damaged", [slice(0, 100), slice(16384, 32768), slice(-3000, -2900)])
+@pytest.mark.parametrize(
+    "damaged", [slice(0, 100), slice(18, 100), slice(16384, 32768), slice(-3000, -2900)]
+)
 def test_a_damaged_cache_gives_the_right_features_and_is_rebuilt(damaged):
     path, x = default_cache_path(), torch.rand(20, 500)
     FeatureCache(path).through(b"", torch.sin, x)

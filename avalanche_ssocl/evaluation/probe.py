@@ -22,6 +22,7 @@ from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.optim.guard import all_finite
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.streams.adapters import image_sets
+from avalanche_ssocl.streams.classes import ClassNumbers, check_test_classes, training_names
 from avalanche_ssocl.streams.data import balanced_places
 from avalanche_ssocl.streams.images import UNLABELLED, ArraySource, Batch, ImageSet
 
@@ -37,12 +38,20 @@ def embed_shared(embed: FrozenFeatures, x: Tensor) -> Tensor:
     return features
 
 
-def embed_all(embed: FrozenFeatures, data: Any, batch_size: int = 256) -> Batch:
-    """The features, labels and rows of an image set, a dataset or a stream."""
+def embed_all(
+    embed: FrozenFeatures, data: Any, batch_size: int = 256, classes: ClassNumbers | None = None
+) -> Batch:
+    """The features, labels and rows of an image set, a dataset or a stream.
+
+    With ``classes``, the labels are given in its numbers.
+    """
     model = embed.model
     size, framing = (model.size, model.framing) if isinstance(model, Encoder) else (None, None)
+    classes = classes or ClassNumbers()
     parts = [
-        batch._replace(x=embed_shared(embed, batch.x))
+        batch._replace(
+            x=embed_shared(embed, batch.x), y=classes.translate(batch.y, images.source.classes)
+        )
         for images in image_sets(data, embed.raw, size, framing)
         for batch in images.batches(batch_size)
         if len(batch.y)
@@ -103,9 +112,23 @@ class KNNProbe:
             self.sample.add([images, class_keys(labels[labelled], tasks[labelled])])
             self.sample.evict(unit)
 
-    def refresh(self, embed: FrozenFeatures, batch_size: int = 256) -> None:
-        """Embed the bank, unless neither it nor the weights have changed."""
-        identity = embed.identity(), self.sample.seen, id(self.bank)
+    def meet(self, test_stream: Any, classes: ClassNumbers) -> None:
+        """Number the test set's classes, and refuse a bank that names its own differently."""
+        tested = image_sets(next(iter(test_stream)))[0].source.classes
+        classes.meet(tested)
+        known = [] if self.bank is None or not tested else image_sets(self.bank)[0].source.classes
+        if known:
+            check_test_classes(known, training_names(known, tested).values())
+
+    def refresh(
+        self, embed: FrozenFeatures, batch_size: int = 256, classes: ClassNumbers | None = None
+    ) -> None:
+        """Embed the bank, unless neither it nor the weights have changed.
+
+        A bank whose classes have names gets the numbers that those have in ``classes``.
+        """
+        names = None if classes is None else list(classes.names)
+        identity = embed.identity(), self.sample.seen, id(self.bank), names
         if all(distributed.collect(identity == self._identity)):
             return
         if self.bank is None and not len(self.sample):
@@ -116,10 +139,15 @@ class KNNProbe:
             )
             return
         bank = ImageSet(ArraySource(*self.sample[:])) if self.bank is None else self.bank  # type: ignore[arg-type]
-        features, labels, tasks, self._rows = embed_all(embed, bank, batch_size)
+        features, labels, tasks, self._rows = embed_all(
+            embed, bank, batch_size, None if self.bank is None else classes
+        )
         if labels.min() < 0:
             raise ValueError("knn_bank needs a whole-number label of 0 or more for every image")
-        keys = labels if self.bank is None else class_keys(labels, tasks)  # The sample holds keys.
+        if self.bank is None:
+            keys = labels  # The sample holds keys.
+        else:
+            keys = class_keys(classes.from_values(labels) if classes else labels, tasks)
         self._features, self._keys = unit(features), keys.to(features.device)
         self._by_task, self._identity = share_labels(keys), identity
 

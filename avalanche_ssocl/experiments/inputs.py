@@ -11,6 +11,7 @@ from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.formats import read_config
 from avalanche_ssocl.streams import ImageData, load_data
 from avalanche_ssocl.streams.catalogue import describe
+from avalanche_ssocl.streams.classes import training_names
 from avalanche_ssocl.streams.content import VIDEO_PIECES, file_key
 from avalanche_ssocl.streams.first_release import began_in_first_release, names_digest
 from avalanche_ssocl.views.framing import as_framing
@@ -67,9 +68,10 @@ def eval_batch_size(image_size: int) -> int:
 
 def base_classes(encoder: Encoder | None, data: ImageData) -> list[int]:
     """The labels of the encoder's pre-training classes, if this dataset has them all."""
-    if encoder is None or not set(encoder.classes) <= set(data.classes):
+    names = training_names(data.classes, encoder.classes if encoder else ()).values()
+    if not set(names) <= set(data.classes):
         return []
-    return [data.classes.index(name) for name in encoder.classes]
+    return [data.classes.index(name) for name in names]
 
 
 def data_digest(args: Namespace, data: ImageData | None) -> str:

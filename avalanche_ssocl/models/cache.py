@@ -74,6 +74,11 @@ def _connect(path: Path | None) -> sqlite3.Connection:
     return database
 
 
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    """As opposed to a file that is full, read-only, or locked by another run."""
+    return not isinstance(error, sqlite3.OperationalError) or "file format" in str(error)
+
+
 def _sealed(key: bytes, values: bytes) -> bytes:
     """``values`` behind a checksum, since SQLite does not notice damage inside a value."""
     return zlib.crc32(key + values).to_bytes(_CHECKSUM_BYTES, "little") + values
@@ -99,9 +104,9 @@ class FeatureCache:
                 self.path = None
         try:
             self._database = _connect(self.path)
-        except sqlite3.OperationalError as error:
-            raise OSError(f"cannot use the feature cache {path}: {error}") from error
-        except sqlite3.DatabaseError:
+        except sqlite3.DatabaseError as error:
+            if not _is_damage(error):
+                raise OSError(f"cannot use the feature cache {path}: {error}") from error
             self._rebuild()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -118,11 +123,10 @@ class FeatureCache:
         try:
             with self._database:
                 return [self._database.execute(statement, row).fetchone() for row in rows]
-        except sqlite3.OperationalError:
-            pass  # Full, read-only, or locked by another run.
-        except sqlite3.DatabaseError:
-            self._database.close()
-            self._rebuild()
+        except sqlite3.DatabaseError as error:
+            if _is_damage(error):
+                self._database.close()
+                self._rebuild()
         return [None] * len(rows)
 
     def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:

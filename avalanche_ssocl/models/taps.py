@@ -74,7 +74,7 @@ def _trace(model: nn.Module, x: Tensor) -> tuple[list[_Call], Any]:
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_hook(note))
         output = model(x)
-    return calls, main_tensor(output)
+    return calls, output
 
 
 def _gives(call: _Call, output: Tensor) -> bool:
@@ -95,22 +95,13 @@ def _classifies(call: _Call) -> bool:
 
 
 def _is_timm(model: nn.Module) -> bool:
-    return type(model).forward.__module__.startswith("timm.") and hasattr(model, "forward_head")
+    """Whether timm wrote the model's ``forward``, which a subclass may have replaced."""
+    author = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
+    return author.__module__.startswith("timm.") and hasattr(model, "forward_head")
 
 
-def find_tap(model: nn.Module, x: Tensor) -> Tap:
-    """Watch ``model`` run on the batch ``x``, in eval mode, and say where its features are."""
-    if _is_timm(model):
-        return Tap("", "pre_logits")
-    if type(model).__module__.startswith("avalanche.") and hasattr(model, "eval_classifier"):
-        return Tap("feature_extractor")  # Its classifier changes with the mode.
-    calls, output = _trace(model, x)
-    if not isinstance(output, Tensor) or output.ndim < 2:
-        return Tap()
-    output = pooled(output)
-    # The root is left out: it may own a class token, and it always finishes last.
-    learned = [call for call in calls if call.name and _has_weights(call.module)]
-    last = next((c for c in reversed(learned) if next(c.module.children(), None) is None), None)
+def _named_head(calls: list[_Call], output: Tensor) -> _Call | None:
+    """The outermost layer that is named like a classifier and gives the model's output."""
     heads = [
         call
         for call in calls
@@ -119,22 +110,54 @@ def find_tap(model: nn.Module, x: Tensor) -> Tap:
         and _classifies(call)
         and _gives(call, output)
     ]
-    if heads:
-        head = heads[-1]  # The outermost, which finishes last.
-        pools_inside = head.input.ndim > 2 and head.input.shape[2:].numel() > 1
-        inner = [c for c in learned if c.name.startswith(head.name + ".") and _is_matrix(c.input)]
-        linear = [call for call in inner if isinstance(call.module, nn.Linear)]
-        return Tap((linear[-1] if pools_inside and linear else head).name, "input")
-    # An unnamed last linear layer may be a classifier. Its input is features in either case.
-    if last and last is not learned[0] and isinstance(last.module, nn.Linear):
-        is_final = _is_matrix(last.input) and last.output.shape == output.shape
-        if is_final and (torch.allclose(last.output, output) or _is_softmax(last.output, output)):
-            return Tap(last.name, "input")
-    return Tap()
+    if not heads:
+        return None
+    head = heads[-1]
+    pools_inside = head.input.ndim > 2 and head.input.shape[2:].numel() > 1
+    inside = [call for call in calls if call.name.startswith(head.name + ".")]
+    linear = [c for c in inside if isinstance(c.module, nn.Linear) and _is_matrix(c.input)]
+    return linear[-1] if pools_inside and linear else head
 
 
-def _is_softmax(logits: Tensor, output: Tensor) -> bool:
-    return logits.softmax(dim=1).allclose(output) or logits.log_softmax(dim=1).allclose(output)
+def _last_linear(calls: list[_Call], output: Tensor) -> _Call | None:
+    """A final linear or cosine layer of any name. Classifier or not, its input is features."""
+    # Containers are left out: the model itself may own a class token, and always finishes last.
+    leaves = [call for call in calls if next(call.module.children(), None) is None]
+    learned = [call for call in leaves if _has_weights(call.module)]
+    final = []
+    for call in reversed(learned[1:][-2:]):
+        maps_vectors = _is_matrix(call.input) and _is_matrix(call.output) and _classifies(call)
+        if not maps_vectors or call.output.shape != output.shape:
+            break
+        final.append(call)
+    if not final:
+        return None
+    logits = final[0].output
+    if any(form.allclose(output) for form in (logits, logits.softmax(1), logits.log_softmax(1))):
+        return final[0]
+    distilled = len(final) == 2 and ((logits + final[1].output) / 2).allclose(output)
+    return final[1] if distilled else None
+
+
+def find_tap(model: nn.Module, x: Tensor) -> Tap:
+    """Watch ``model`` run on the batch ``x``, in eval mode, and say where its features are."""
+    if isinstance(model, torch.jit.ScriptModule):
+        raise ValueError(
+            "a TorchScript model cannot be looked into: pass feature_layer='' if it returns"
+            " features, or else the model that it was made from"
+        )
+    if _is_timm(model):
+        return Tap("", "pre_logits")
+    if type(model).__module__.startswith("avalanche.") and hasattr(model, "eval_classifier"):
+        return Tap("feature_extractor")  # Its classifier changes with the mode.
+    calls, returned = _trace(model, x)
+    output = main_tensor(returned)
+    keys = set(returned) if isinstance(returned, Mapping) else set()
+    names_its_features = "logits" not in keys and not keys.isdisjoint(_OUTPUT_KEYS)
+    if names_its_features or not isinstance(output, Tensor) or output.ndim < 2:
+        return Tap()
+    head = _named_head(calls, pooled(output)) or _last_linear(calls, pooled(output))
+    return Tap() if head is None else Tap(head.name, "input")
 
 
 def first_release_tap(model: nn.Module, x: Tensor) -> Tap:

@@ -14,6 +14,12 @@ def all_finite(tensors: Iterable[Tensor]) -> bool:
     return not present or bool(torch.stack(torch._foreach_norm(present)).isfinite().all())
 
 
+def _finite_however_large(tensors: Iterable[Tensor]) -> bool:
+    """`all_finite` goes by norms, which overflow from 1e19. A variance may rightly be larger."""
+    tensors = list(tensors)
+    return all_finite(tensors) or all(bool(tensor.isfinite().all()) for tensor in tensors)
+
+
 class UpdateGuard:
     """Call `begin` before the forward pass, and step the optimiser only if `approve` agrees.
 
@@ -33,7 +39,10 @@ class UpdateGuard:
         """Check the loss, gradients and buffers, and put the buffers back if any is not finite."""
         before, self._before = self._before, []
         gradients = [p.grad for p in module.parameters() if p.grad is not None]
-        if all_finite([loss, *gradients, *(buffer for buffer, _ in before)]):
+        buffers = [buffer for buffer, _ in before]
+        if all_finite([loss, *gradients, *buffers]) or (
+            all_finite([loss, *gradients]) and _finite_however_large(buffers)
+        ):
             self.in_a_row = 0
             return True
         for buffer, saved in before:
@@ -59,5 +68,5 @@ class UpdateGuard:
 
 def require_finite(module: nn.Module) -> None:
     """Refuse to go on with, or to save, non-finite weights."""
-    if not all_finite([*module.parameters(), *module.buffers()]):
+    if not (all_finite(module.parameters()) and _finite_however_large(module.buffers())):
         raise FloatingPointError("the weights are not finite: lower the learning rate")

@@ -9,6 +9,8 @@ from torch.optim.optimizer import ParamsT
 ROW_NORM_CEILING = 4.0
 """The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58,
 and the fast recipe's pass over CIFAR-10 ends below 3."""
+_OVERGROWN = 10
+"""Weights that were loaded at so many times the ceiling are brought down to that."""
 
 
 def orthogonalise(matrix: Tensor, steps: int = 3) -> Tensor:
@@ -74,8 +76,11 @@ class Muon(torch.optim.Optimizer):
         norm = p.norm()
         length = norm.clamp(min=1e-3) / (direction.norm() + 1e-12)
         p.addcmul_(direction.reshape(ahead.shape).movedim(-1, 1), length, value=-rate)
-        # Weights loaded above the ceiling come down slowly enough for batch norm to follow.
-        limit = (norm * (1 - rate**2)).clamp(min=ROW_NORM_CEILING * len(p) ** 0.5)
+        ceiling = ROW_NORM_CEILING * len(p) ** 0.5
+        # Overgrown weights come down slowly enough for batch norm and the average to follow.
+        limit = torch.where(
+            norm > _OVERGROWN * ceiling, norm * (1 - rate / 4), norm.clamp(min=ceiling)
+        )
         p.mul_((limit / p.norm()).clamp(max=1))
 
     def _step_vectors(self, params: list[Any], rate: float, steps: int) -> None:

@@ -24,6 +24,7 @@ from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
 from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.streams.adapters import image_sets
+from avalanche_ssocl.streams.classes import ClassNumbers
 from avalanche_ssocl.streams.images import UNLABELLED, ImageSet, evenly_spread
 
 _LEAST_SHARE = -20.0
@@ -46,16 +47,22 @@ class _Loader:
     """Batches of an image set. Its length counts updates, as Avalanche's progress bar expects."""
 
     def __init__(
-        self, images: ImageSet, size: int, workers: int, updates: Callable[[int], int] = int
+        self,
+        images: ImageSet,
+        size: int,
+        workers: int,
+        classes: ClassNumbers,
+        updates: Callable[[int], int] = int,
     ) -> None:
-        self.images, self.size, self.workers = images, size, workers
+        self.images, self.size, self.workers, self.classes = images, size, workers, classes
         self.length = updates(-(-len(images) // size))
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[list[Tensor]]:
-        return ([b.x, b.y, b.task] for b in self.images.batches(self.size, self.workers))
+        for batch in self.images.batches(self.size, self.workers):
+            yield [batch.x, self.classes.translate(batch.y, self.images.source.classes), batch.task]
 
 
 class StreamStrategy(SupervisedTemplate):
@@ -69,6 +76,7 @@ class StreamStrategy(SupervisedTemplate):
         images: Images in them.
         stream_labels: The labels of the current stream batch, for metrics.
         stream_tasks: Its task labels.
+        class_numbers: Gives a class one label, whichever folder or dataset it comes from.
         mb_features: The features of the current evaluation batch.
     """
 
@@ -124,6 +132,7 @@ class StreamStrategy(SupervisedTemplate):
         self.precision = resolve_precision(precision, self.device)
         self.seed = resolve_seed(seed)
         self.batches = self.images = 0
+        self.class_numbers = ClassNumbers()
         self.stream_labels: Tensor | None = None
         self.stream_tasks: Tensor | None = None
         self.mb_features: Tensor | None = None
@@ -203,13 +212,15 @@ class StreamStrategy(SupervisedTemplate):
                 images = images[torch.randperm(len(images))]
         if self._done_in_experience:
             images = images[self._done_in_experience * self.train_mb_size :]
-        self.dataloader = _Loader(images, self.train_mb_size, num_workers, self.updates_for)
+        self.dataloader = _Loader(
+            images, self.train_mb_size, num_workers, self.class_numbers, self.updates_for
+        )
 
     def make_eval_dataloader(self, num_workers: int = 0, **kwargs: Any) -> None:
         images = self._current_images()
         if isinstance(self.model, Encoder) and self.experience.origin_stream.name != "train":
             refuse_trained_on(self.model, images)
-        self.dataloader = _Loader(images, self.eval_mb_size, num_workers)
+        self.dataloader = _Loader(images, self.eval_mb_size, num_workers, self.class_numbers)
 
     def check_model_and_optimizer(self, **kwargs: Any) -> None:
         """Avalanche's version wipes the optimiser's state and adds layers left out on purpose."""
@@ -315,6 +326,7 @@ class StreamStrategy(SupervisedTemplate):
             "seed": self.seed,
             "position": (self.batches, self.images, self._done_in_experience),
             "unfinished": self._unfinished_print() if self._done_in_experience else None,
+            "classes": self.class_numbers.names,
             "online": self._online,
             "clock": dict(vars(self.clock)),
             "evaluator": evaluator_state(self.evaluator),
@@ -330,6 +342,7 @@ class StreamStrategy(SupervisedTemplate):
         self.seed = state["seed"]
         self.batches, self.images, self._done_in_experience = state["position"]
         self.clock.__dict__.update(state["clock"])
+        self.class_numbers = ClassNumbers(state.get("classes", ()))
         self._unfinished, self._online = state.get("unfinished"), state.get("online", False)
         self._check_stock_parts()
         restore_evaluator(self.evaluator, state["evaluator"])

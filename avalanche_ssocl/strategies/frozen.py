@@ -116,7 +116,8 @@ class FrozenStrategy(StreamStrategy):
             for images in self.read(data):
                 for batch in images.batches(self.eval_mb_size):
                     if len(batch.y):
-                        yield self.features(batch.x), class_keys(batch.y, batch.task)
+                        labels = self.class_numbers.translate(batch.y, images.source.classes)
+                        yield self.features(batch.x), class_keys(labels, batch.task)
 
         if (first := next(batches(), None)) is None:
             raise ValueError("the base data is empty")

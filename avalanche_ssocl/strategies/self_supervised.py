@@ -321,7 +321,8 @@ class SelfSupervisedStrategy(StreamStrategy):
             first = next(iter(self.current_eval_stream))
             self.build(next(b for b in self.read(first)[0].batches(1) if len(b.y)).x.shape[-1])
         distributed.agree_on_statistics(self.build(self.image_size or 0))
-        self.probe.refresh(self.embed, self.eval_mb_size)
+        self.probe.meet(self.current_eval_stream, self.class_numbers)
+        self.probe.refresh(self.embed, self.eval_mb_size, self.class_numbers)
         self.publish("KNN_BankSize/eval_phase", self.probe.size)
         super()._before_eval(**kwargs)
 

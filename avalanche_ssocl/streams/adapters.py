@@ -25,7 +25,14 @@ from avalanche_ssocl.streams.images import (
     evenly_spread,
     pixel_key,
 )
-from avalanche_ssocl.streams.items import LABEL_KEYS, Item, as_item, first_key, label_value
+from avalanche_ssocl.streams.items import (
+    LABEL_KEYS,
+    Item,
+    as_item,
+    class_names,
+    first_key,
+    label_value,
+)
 from avalanche_ssocl.views.depth import WhiteLevel
 from avalanche_ssocl.views.framing import WHOLE, Framing, fit
 from avalanche_ssocl.views.pixels import (
@@ -90,7 +97,7 @@ class DatasetSource(Source):
         # Only Avalanche's third field is surely a task. Elsewhere it may be an index or a path.
         self.has_tasks = isinstance(dataset, AvalancheDataset)
         self.dataset = dataset.eval() if self.has_tasks else dataset
-        self.raw = raw
+        self.raw, self.classes = raw, class_names(dataset)
         self.transformed = self.numbered = False
         self._white: WhiteLevel | None = None
 

@@ -1,10 +1,13 @@
-"""Matching the classes of a test set to those of a training set, by name."""
+"""Matching the classes of different sources by name."""
 
 import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+
+import torch
+from torch import Tensor
 
 _SHOWN = 6
 _ALIKE = 0.8
@@ -60,3 +63,43 @@ def check_test_classes(train: Collection[str], test: Collection[str]) -> None:
                     f"the test class {name!r} has no training images, and the training class"
                     f" {untested[near]!r} has no test images: if they are one, give it one name"
                 )
+
+
+class ClassNumbers:
+    """One number for each class name, over all of the sources that a learner meets.
+
+    The first source keeps its own numbers, and a new name gets the next one.
+
+    >>> numbers = ClassNumbers()
+    >>> numbers.translate(torch.tensor([0, 1]), ["cat", "dog"])
+    tensor([0, 1])
+    >>> numbers.translate(torch.tensor([0, 1]), ["ant", "Cat"])
+    tensor([2, 0])
+    """
+
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        self.names = list(names)
+
+    def meet(self, names: Sequence[str]) -> list[int]:
+        """The number of each of a source's classes."""
+        meant = training_names(self.names, names).values()
+        number_of = {name: number for number, name in enumerate(self.names)}
+        numbers = [number_of.setdefault(name, len(number_of)) for name in meant]
+        self.names = list(number_of)
+        return numbers
+
+    def translate(self, labels: Tensor, names: Sequence[str]) -> Tensor:
+        """``labels`` of a source whose classes have these ``names``, in our numbers."""
+        if list(names) == self.names[: len(names)]:
+            return labels
+        table = torch.tensor(self.meet(names))
+        named = (labels >= 0) & (labels < len(names))
+        return torch.where(named, table[labels * named], labels)
+
+    def from_values(self, labels: Tensor) -> Tensor:
+        """A whole source's labels, renumbered if they can only be names, such as 77 and 5000."""
+        present, places = labels.unique(return_inverse=True)
+        names = [str(label) for label in present.tolist()]
+        if present.max() < len(self.names) or not set(names) <= set(self.names):
+            return labels
+        return torch.tensor(self.meet(names))[places]

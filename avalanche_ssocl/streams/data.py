@@ -10,6 +10,7 @@ from torch import Tensor
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.streams.classes import listed
 from avalanche_ssocl.streams.copies import copy_keys
+from avalanche_ssocl.streams.files import FileSource
 from avalanche_ssocl.streams.holdout import Quotas, a_fifth, held_out, in_all
 from avalanche_ssocl.streams.images import ImageSet
 
@@ -69,6 +70,13 @@ class ImageData:
     independent: bool = False
     unread: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Without folders to name them, classes called 0, 1, 2 have only their numbers.
+        counted = self.classes == [str(label) for label in range(len(self.classes))]
+        for images in (self.train, self.test):
+            if images is not None and (isinstance(images.source, FileSource) or not counted):
+                images.source.classes = self.classes
 
     @property
     def n_groups(self) -> int:

@@ -53,6 +53,7 @@ class Source(ABC):
 
     Attributes:
         labels: A class number for each image, or `UNLABELLED`.
+        classes: The name of each label, if they have names.
         size: The side of its images. ``None`` leaves it to the reader; see `serving`.
         framing: How they are made square. ``None`` leaves it to the reader.
         usual_size: The side when nobody chooses one.
@@ -68,6 +69,7 @@ class Source(ABC):
         self, labels: Tensor, size: int | None = None, framing: Framing | None = None
     ) -> None:
         self.labels, self.size, self.framing = labels, size, framing
+        self.classes: list[str] = []
         self.usual_size: int | None = None
         self.skipped: dict[str, str] = {}
 

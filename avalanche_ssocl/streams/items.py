@@ -1,10 +1,11 @@
 """The image, label and task in a dataset's item, in whichever form the dataset gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from torch.utils.data import Subset
 
 IMAGE_KEYS = ("image", "img", "pixel_values", "x", "jpg", "png")
 LABEL_KEYS = ("label", "labels", "fine_label", "target", "class", "cls", "y")
@@ -63,3 +64,15 @@ def label_value(label: Any) -> int | str | None:
             )
         label = int(value)
     return label if label >= 0 else None
+
+
+def class_names(dataset: Any) -> list[str]:
+    """Each label's name, if the dataset lists distinct ones as torchvision or Hugging Face do."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    if isinstance(columns := getattr(dataset, "features", None), Mapping):
+        listed = getattr(columns.get(first_key(columns, LABEL_KEYS)), "names", ())
+    else:
+        listed = getattr(dataset, "classes", ())
+    names = [str(name) for name in listed] if isinstance(listed, Collection) else []
+    return names if len(set(names)) == len(names) else []

@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import Subset
 
 from avalanche_ssocl.runtime.names import natural
 from avalanche_ssocl.streams.adapters import DatasetSource
 from avalanche_ssocl.streams.classes import check_test_classes, training_names
 from avalanche_ssocl.streams.data import ImageData
 from avalanche_ssocl.streams.images import ImageSet
-from avalanche_ssocl.streams.items import LABEL_KEYS, first_key, label_value
+from avalanche_ssocl.streams.items import label_value
 from avalanche_ssocl.views.framing import Framing
 from avalanche_ssocl.views.pixels import image_tensor
 
@@ -22,22 +21,9 @@ _KEPT_NUMBERS = 1000
 Labels = list[int | str | None]
 
 
-def _class_names(dataset: Any) -> list[str]:
-    """The name of each label, if the dataset lists them as torchvision or Hugging Face do."""
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    if isinstance(columns := getattr(dataset, "features", None), Mapping):
-        names = getattr(columns.get(first_key(columns, LABEL_KEYS)), "names", ())
-    else:
-        names = getattr(dataset, "classes", ())
-    return [str(name) for name in names]
-
-
 def _in_own_names(source: DatasetSource, labels: Labels) -> Labels:
     """Numbers as the dataset's names for them, where it has a different name for each."""
-    names = _class_names(source.dataset)
-    if len(set(names)) < len(names):
-        return labels
+    names = source.classes
     if not all(isinstance(label, int) and label < len(names) for label in set(labels)):
         return labels
     return [names[label] for label in labels]  # type: ignore[index]
@@ -63,13 +49,13 @@ def _numbering(
     named = [_in_own_names(source, own) for source, own in zip(sources, labels, strict=True)]
     if all(isinstance(part[0], str) for part in named):
         in_train = sorted({str(name) for name in named[0]}, key=natural)
-        return (in_train if named[0] is labels[0] else _class_names(sources[0].dataset)), named
+        return (in_train if named[0] is labels[0] else sources[0].classes), named
     if any(isinstance(label, str) for part in labels for label in set(part)):
         raise ValueError("some labels are names and others are numbers: use one kind")
     numbers = sorted({int(label or 0) for part in labels for label in set(part)})
     if numbers[-1] < max(_KEPT_NUMBERS, 2 * len(numbers)):
         numbers = list(range(numbers[-1] + 1))
-    names = _class_names(sources[0].dataset)
+    names = sources[0].classes
     if not len(set(names)) == len(numbers) == numbers[-1] + 1:
         names = [str(number) for number in numbers]
     name_of: dict[Any, str] = dict(zip(numbers, names, strict=True))
