@@ -104,6 +104,8 @@ def test_recordings_are_streamed_whole_and_in_order_without_labels(folders, tmp_
         (["train1/a", "train2/a", "test/a"], "several training folders"),
         (["2026-05-01", "2026-05-02", "favourites"], "mixes recordings"),
         ([".", "a", "b"], "5 loose images"),
+        (["photos", "thumbs"], "forms of the same images"),
+        (["train/images", "train/masks", "test/images"], "forms of the same images"),
     ],
 )
 def test_ambiguous_folders_are_refused_unless_unlabelled(folders, message, tmp_path):

@@ -7,6 +7,13 @@ TEST_WORDS = ("test", "testing", "val", "valid", "validation", "eval", "evaluati
 TRAIN_WORDS = ("train", "training")
 SPARE_WORDS = ("unlabeled", "unlabelled", "unsupervised", "extra")
 """Splits that are neither trained nor tested on."""
+THUMBNAILS = ("thumb", "thumbs", "thumbnail", "thumbnails")
+RENDITIONS = (
+    *THUMBNAILS,
+    *("images", "imgs", "img", "jpegimages", "photos", "frames", "originals", "previews"),
+    *("rgb", "depth", "masks", "labels", "annotations", "segmentations", "jpg", "jpeg", "png"),
+)
+"""Folders that hold one set of pictures in several forms."""
 _FILLERS = ("set", "data", "dataset", "images", "imgs", "img", "files", "final", "split")
 
 _YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"

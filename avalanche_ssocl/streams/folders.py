@@ -8,6 +8,7 @@ from avalanche_ssocl.streams.classes import listed, training_names
 from avalanche_ssocl.streams.decoding import readable_extensions
 from avalanche_ssocl.streams.files import require_mostly_readable
 from avalanche_ssocl.streams.folder_names import (
+    RENDITIONS,
     SPARE_WORDS,
     TEST_WORDS,
     TRAIN_WORDS,
@@ -33,11 +34,12 @@ class Splits(NamedTuple):
     tests: list[Folder]
 
 
-def _unwrapped(folder: Folder) -> Folder:
-    """Go down through folders that hold nothing but another folder."""
-    while len(folder.children) == 1 and not folder.images and not folder.unread:
-        folder = folder.children[0]
-    return folder
+def _wrappers(folder: Folder) -> list[Folder]:
+    """``folder``, and each one below it for as long as a folder holds nothing but another."""
+    chain = [folder]
+    while len(chain[-1].children) == 1 and not chain[-1].images and not chain[-1].unread:
+        chain += chain[-1].children
+    return chain
 
 
 def _named_splits(folder: Folder) -> Splits | None:
@@ -105,6 +107,11 @@ def _why_no_classes(folder: Folder) -> str | None:
     dated_above = any(is_recording(part) for part in folder.path.parts[-2:])
     if all(map(is_recording, names)) or (hours_or_days and dated_above):
         return f"the folders {listed(names)} look like recordings, not classes"
+    if all(name.lower() in RENDITIONS for name in names):
+        raise ValueError(
+            f"{folder.path} has {listed(names)}, which look like forms of the same images and not"
+            " like classes: give one of them as the data, or list the labels in a CSV file"
+        )
     dated = [name for name in names if is_dated(name)]
     if "DCIM" in names or 3 * len(dated) >= len(names):
         raise ValueError(
@@ -148,20 +155,15 @@ def _test_files(tests: list[Folder], train: FilesByClass, table: Table) -> Files
     """The first test folder that has training classes. One without class folders has no labels."""
     mismatched: FilesByClass = {}
     for test in tests:
-        classes = next((f for f in test.walk() if f.images or len(f.children) != 1), test)
-        if not classes.children:  # Its one folder may be a class.
-            classes = next((f for f in test.walk() if classes in f.children), test)
-        names = training_names(train, [child.name for child in classes.children])
-        if train.keys() & names.values():
-            files = _class_files(classes, table)
-        elif (test.path / _TINY_IMAGENET_LABELS).exists():
-            files = _annotated_files(test)
-        else:
-            if len(names) > 1:
-                mismatched = mismatched or _class_files(classes, table)
-            continue
-        table.unread |= test.all_unread()
-        return files
+        for level in _wrappers(test):
+            names = training_names(train, [child.name for child in level.children])
+            if train.keys() & names.values():
+                table.unread |= test.all_unread()
+                return _class_files(level, table)
+        if (test.path / _TINY_IMAGENET_LABELS).exists():
+            return _annotated_files(test)
+        if len(level.children) > 1 and not mismatched:
+            mismatched = {child.name: child.all_images() for child in level.children}
     return mismatched  # For `open_table` to refuse by name.
 
 
@@ -175,15 +177,9 @@ def _splits_within_classes(folder: Folder) -> dict[str, Splits]:
 def _fill(table: Table, top: Folder) -> None:
     """Find the splits and the classes under ``top``."""
     splits = _splits(top)
-    source = _unwrapped(splits.train) if splits else top
+    source = _wrappers(splits.train)[-1] if splits else top
     table.unread |= source.all_unread()
-    if splits and source is not splits.train and splits.tests and not source.children:
-        source = splits.train  # One class, which the test split may confirm.
-        names = {child.name for test in splits.tests for child in test.children}
-        confirmed = source.children[0].name in names - {"images", "imgs", "img", "data"}
-    else:
-        confirmed = False
-    if not confirmed and (reason := _why_no_classes(source)):
+    if reason := _why_no_classes(source):
         table.rows += [Row(path) for path in source.all_images()]
         table.notes.append(f"no labels: {reason}")
         return
@@ -226,7 +222,7 @@ def folder_table(path: Path, unlabelled: bool = False) -> Table:
     if unlabelled:
         table = Table([Row(image) for image in images], unread=unread)
     else:
-        _fill(table, _unwrapped(root))
+        _fill(table, _wrappers(root)[-1])
     _note_the_rest(table, root)
     return table
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from avalanche_ssocl.runtime.formats import RUN_PICTURES, holds_report, read_config
 from avalanche_ssocl.runtime.names import natural, printable
 from avalanche_ssocl.streams.decoding import HEIC, readable_extensions
+from avalanche_ssocl.streams.folder_names import THUMBNAILS
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_THUMBNAILS = ("thumb", "thumbs", "thumbnail", "thumbnails")
 _CAMERA_RAW = "raw dng cr2 cr3 crw nef nrw arw srf sr2 raf orf rw2 pef srw x3f 3fr iiq"
 _OTHER_PICTURES = "jxl jxr j2k psd xcf svg eps exr hdr pfm tga pcx ico qoi dds dcm dicom fits nii"
 _UNREAD = dict.fromkeys(_OTHER_PICTURES.split(), "unsupported format: convert it to PNG or JPEG")
@@ -98,7 +98,7 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
             continue
         child = scan(place, above)
         folder.ignored += child.ignored
-        if folder.images and place.name.lower() in _THUMBNAILS:
+        if folder.images and place.name.lower() in THUMBNAILS:
             folder.ignored["thumbnails"] += len(child.all_images())
         elif child.images or child.unread or child.children:
             folder.children.append(child)
