@@ -91,7 +91,9 @@ def test_cifar_is_downloaded_when_absent(tmp_path, monkeypatch):
         load_data("cifar10", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["imagenet", "imagenet100", "core50", "places365"])
+@pytest.mark.parametrize(
+    "name", ["imagenet", "imagenet100", "tinyimagenet", "gtsrb", "core50", "places365"]
+)
 def test_missing_data_says_what_is_expected_where_and_where_to_get_it(name, tmp_path):
     with pytest.raises(FileNotFoundError, match=f"{tmp_path}: expected .* https?://"):
         load_data(name, tmp_path)
@@ -164,3 +166,33 @@ def test_core50_matches_the_publishers_labels_and_split(real_data, tmp_path):
         assert stream.read().x[:, 0, 0, 0].tolist() == [0, 1, 2] * 150
         assert stream.labels.equal(stream.labels.sort().values)
         assert not stream.rows.equal(stream.rows.sort().values)
+
+
+def test_gtsrb_in_the_publishers_layout_keeps_its_tracks_whole(tmp_path):
+    for label, track, frame in np.ndindex(2, 6, 3):
+        name = f"GTSRB/Final_Training/Images/{label:05}/{track:05}_{frame:05}.ppm"
+        write_image(tmp_path / name, value=100 * label + 10 * track + frame)
+    for index in range(2):
+        write_image(tmp_path / f"GTSRB/Final_Test/Images/{index:05}.ppm", value=250 + index)
+    lines = ["Filename;Width;Height;ClassId", "00000.ppm;16;16;1", "00001.ppm;16;16;0"]
+    (tmp_path / "GT-final_test.csv").write_text("\n".join(lines))
+    benchmark = online_benchmark("gtsrb", root=tmp_path)
+    test = benchmark.data.test.read()
+    assert (test.x[:, 0, 0, 0].tolist(), test.y.tolist(), test.x.shape[-1]) == (
+        [251, 250],
+        [0, 1],
+        32,
+    )
+    values = benchmark.train_stream.images.read().x[:, 0, 0, 0].view(12, 3)
+    assert (values - values[:, :1] == torch.arange(3)).all() and (values[:, 0] % 10 == 0).all()
+    assert not values[:, 0].equal(values[:, 0].sort().values)
+
+
+def test_tiny_imagenet_in_the_publishers_layout(tmp_path):
+    base = tmp_path / "tiny-imagenet-200"
+    for value, name in enumerate(["train/n1", "train/n2", "val", "test"]):
+        write_image(base / name / "images/0.JPEG", value=value)
+    (base / "val/val_annotations.txt").write_text("0.JPEG\tn2\t0\t0\t63\t63\n")
+    data = load_data("tinyimagenet", tmp_path)
+    test = data.test.read()
+    assert (data.classes, test.y.tolist(), test.x.unique().tolist()) == (["n1", "n2"], [1], [2])

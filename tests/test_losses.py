@@ -143,3 +143,9 @@ def test_forgetting_loss_equals_the_formula_and_spares_the_teacher():
     torch.testing.assert_close(ours, -torch.xlogy(p, q).sum(1).mean())
     ours.backward()
     assert teacher.grad is None
+
+
+@pytest.mark.parametrize(("views", "temperature"), [(4, 0.07), (20, 0.07), (3, 0.18)])
+def test_the_loss_of_noise_is_predicted(views, temperature):
+    loss = MCCLoss(temperature)
+    assert loss(torch.randn(views, 100, 8192)) == pytest.approx(loss.of_noise(views, 100), rel=0.05)

@@ -46,7 +46,7 @@ _DATA = {
     "data": Option(
         str,
         "a folder, a CSV file of paths and labels, or cifar10, cifar100, imagenet, imagenet100,"
-        " core50, core50-objects, places365 or synthetic",
+        " tinyimagenet, gtsrb, core50, core50-objects, places365 or synthetic",
         required=True,
     ),
     "out": Option(str, "the output folder; the same command resumes it", required=True),

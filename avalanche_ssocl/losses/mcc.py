@@ -1,5 +1,7 @@
 """The multi-crop contrastive loss."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -25,6 +27,15 @@ class MCCLoss(MultiViewLoss):
         if temperature <= 0:
             raise ValueError(f"temperature must be positive, got {temperature}")
         self.temperature, self.as_printed = temperature, as_printed
+
+    def of_noise(self, views: int, batch: int) -> float:
+        """About what unrelated projections score, where chance is ``log(batch)``.
+
+        A crop is part of its own image's mean, so its cosine to that mean is ``1 / sqrt(views)``
+        even if nothing has been learned. With few views, that alone picks the right image.
+        """
+        head_start = 1 / (self.temperature * math.sqrt(views))
+        return math.log1p((batch - 1) * math.exp(-head_start))
 
     def on_unit(self, z: Tensor) -> Tensor:
         means = z.mean(dim=0)

@@ -14,7 +14,8 @@ from avalanche_ssocl.streams.core50 import load_core50
 from avalanche_ssocl.streams.data import ImageData
 from avalanche_ssocl.streams.first_release import first_release_table
 from avalanche_ssocl.streams.folders import folder_table
-from avalanche_ssocl.streams.imagenet import load_imagenet, load_imagenet100
+from avalanche_ssocl.streams.gtsrb import load_gtsrb
+from avalanche_ssocl.streams.imagenet import load_imagenet, load_imagenet100, load_tiny_imagenet
 from avalanche_ssocl.streams.pairs import load_pair
 from avalanche_ssocl.streams.places import load_places365
 from avalanche_ssocl.streams.sheet import SHEET_SUFFIXES, sheet_table
@@ -27,6 +28,8 @@ DATASETS: dict[str, Callable[[Path, int | None, Framing | None], ImageData]] = {
     "cifar100": load_cifar100,
     "imagenet": load_imagenet,
     "imagenet100": load_imagenet100,
+    "tinyimagenet": load_tiny_imagenet,
+    "gtsrb": load_gtsrb,
     "core50": load_core50,
     "core50-objects": partial(load_core50, objects=True),
     "places365": load_places365,

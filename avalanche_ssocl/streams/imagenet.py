@@ -1,4 +1,4 @@
-"""ImageNet-1k and its 100-class subsets (Deng et al. 2009)."""
+"""ImageNet-1k, its 100-class subsets (Deng et al. 2009) and Tiny ImageNet (Le and Yang 2015)."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from torchvision.datasets.imagenet import load_meta_file, parse_devkit_archive
 
 from avalanche_ssocl.streams.data import ImageData, fixed_shuffle
-from avalanche_ssocl.streams.folders import split_folders
+from avalanche_ssocl.streams.folders import folder_table, split_folders
 from avalanche_ssocl.streams.listing import image_files, subfolders
 from avalanche_ssocl.streams.lists import read_rows
 from avalanche_ssocl.streams.table import Table, class_rows, open_table
@@ -88,3 +88,15 @@ def load_imagenet100(root: Path, size: int | None, framing: Framing | None) -> I
         classes = [present[i] for i in fixed_shuffle(len(present), 3)[:100].sort().values]
     data = _load("imagenet100", root, classes, size, framing)
     return replace(data, groups=[label // 10 for label in range(len(classes))], group_size=12_000)
+
+
+def load_tiny_imagenet(root: Path, size: int | None, framing: Framing | None) -> ImageData:
+    """Every class that is present, tested on ``val``: the publisher's ``test`` has no labels."""
+    root = root / "tiny-imagenet-200" if (root / "tiny-imagenet-200").is_dir() else root
+    if not all(split_folders(root)):
+        raise FileNotFoundError(
+            f"Tiny ImageNet is not in {root}: expected tiny-imagenet-200/train/WNID/images/*.JPEG"
+            " and val/val_annotations.txt, or train/CLASS/ and val/CLASS/. Get it from"
+            " http://cs231n.stanford.edu/tiny-imagenet-200.zip"
+        )
+    return replace(open_table("tinyimagenet", folder_table(root), size, framing), independent=True)
