@@ -14,17 +14,17 @@ WEIGHTED = ("SSOCLStrategy", "EMPSSLStrategy")
 
 
 def train_everything(folder):
-    decoded, decode, results = [], files.decode, {}
+    decoded, decode, results = [], files.read_pixels, {}
     benchmark = online_benchmark(folder, batch_size=9, per_class=3)
     for name in LABEL_FREE:
         # Plain SGD, whose step shows a wrongly scaled gradient where Muon's or LARS's would not.
         model = tiny_net(norm=False)
         optimizer = torch.optim.SGD(model.parameters(), 1e-5 if name in WEIGHTED else 1e-3)
         strategy = tiny(name, model=model, optimizer=optimizer, mem_size=20)
-        files.decode = lambda path: decoded.append(path) or decode(path)
+        files.read_pixels = lambda path, size: decoded.append(path) or decode(path, size)
         decoded.clear()
         strategy.train(benchmark.train_stream)
-        files.decode = decode
+        files.read_pixels = decode
         results[name] = {
             "decoded": list(decoded),
             "weights": dict(strategy.model.state_dict()),
