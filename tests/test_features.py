@@ -63,6 +63,12 @@ def test_timm(name):
     )
 
 
+@pytest.mark.parametrize("name", ["test_mambaout", "test_convnext"])
+def test_a_head_that_pools_inside_a_model_of_ones_own(name):
+    model = nn.Sequential(timm.create_model(name, num_classes=10))
+    check(model, 64, lambda m, x: m[0].forward_head(m[0].forward_features(x), pre_logits=True))
+
+
 def without(head):
     def call(model, x):
         original = model.get_submodule(head)

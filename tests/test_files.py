@@ -164,9 +164,15 @@ def test_any_number_of_bits_in_a_16_bit_file(bits, image, kind, tmp_path):
 
 @pytest.mark.parametrize("maxval", [63, 1000, 4095])
 def test_a_pgms_maxval_is_white(maxval, tmp_path):
-    values = np.round(GREY / 255 * maxval).astype(">u2" if maxval > 255 else "u1")
+    dark = GREY // 8
+    values = np.round(dark / 255 * maxval).astype(">u2" if maxval > 255 else "u1")
     (tmp_path / "a.pgm").write_bytes(f"P5 32 24 {maxval} ".encode() + values.tobytes())
-    assert np.abs(decode(str(tmp_path / "a.pgm"))[0].numpy().astype(int) - GREY).max() <= 2
+    assert np.abs(decode(str(tmp_path / "a.pgm"))[0].numpy().astype(int) - dark).max() <= 2
+
+
+def test_a_dark_image_that_was_widened_to_16_bits_stays_dark(tmp_path):
+    write_deep(tmp_path / "a.png", (GREY // 20).astype(np.uint16) * 257)
+    assert (decode(str(tmp_path / "a.png")).numpy() == GREY // 20).all()
 
 
 def as_streamed(image):

@@ -210,8 +210,9 @@ def test_a_bank_is_matched_to_the_test_set_by_name(tmp_path):
     assert tiny(knn_bank=ImageFolder(tmp_path / "a/train")).eval(tests)[TOP1] == 1
     with pytest.raises(ValueError, match="no test class"):
         tiny(knn_bank=coloured(tmp_path / "c", "cyan", "pink").data.train).eval(tests)
-    items = [(torch.full((3, 16, 16), y / 9), [77, 5000][y]) for y in (0, 1)]
-    assert tiny(knn_bank=items).eval(online_benchmark((items, items)).test_stream)[TOP1] == 1
+    for labels in ([77, 5000], ["dog", "cat"]):
+        items = [(torch.full((3, 16, 16), y / 9), labels[y]) for y in (0, 1)]
+        assert tiny(knn_bank=items).eval(online_benchmark((items, items)).test_stream)[TOP1] == 1
 
 
 ROWS = [

@@ -5,11 +5,12 @@ from helpers import TOP1
 from avalanche_ssocl import FastSSOCLStrategy, online_benchmark
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
 from avalanche_ssocl.models import FastNet
+from avalanche_ssocl.models.backbones import channels_last
 
 
 def before_and_after(benchmark):
     strategy = FastSSOCLStrategy(
-        model=FastNet(16),
+        model=channels_last(FastNet(16)),
         knn_bank=benchmark.data.train,
         evaluator=make_evaluator(OnlineAccuracy()),
         seed=0,
@@ -25,7 +26,7 @@ def test_the_fast_recipe_learns_shapes():
 
 
 def test_the_fast_recipe_learns_cifar10(unpacked):
-    benchmark = online_benchmark(unpacked("cifar10"), per_class=1000, holdout=2000)
+    benchmark = online_benchmark("cifar10", root=unpacked("cifar10"), per_class=1000, holdout=2000)
     before, after, buffer = before_and_after(benchmark)
     assert before < 0.45 and after > 0.615
     assert buffer.bincount().min() > 0.03 * len(buffer)

@@ -115,7 +115,10 @@ def newest(out):
 def interrupt(folder, out, when, number, **options):
     command = arguments("run", data=folder, out=out, **LONG, **options)
     process = subprocess.Popen(
-        [sys.executable, "-m", "avalanche_ssocl", *command], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "avalanche_ssocl", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Even under nohup.
     )
     while not when():
         assert process.poll() is None, process.stderr.read()

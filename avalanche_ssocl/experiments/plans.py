@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from avalanche_ssocl.evaluation.probe import refuse_trained_on
@@ -51,6 +52,8 @@ def _video_plan(args: Namespace, encoder: Encoder | None) -> Plan:
         raise ValueError(f"{args.data} has no frames")
     size = first.image_set.read().x.shape[-1]
 
+    taken = "every frame" if stride == 1 else f"one frame in {stride}"
+    tell(f"{Path(args.data).name}: {taken}, without labels")
     usual = CENTRE if began_in_first_release(args.out) else WHOLE
     framing = encoder.framing if encoder else as_framing(args.framing) or usual
     damaged: dict[str, str] = {}

@@ -129,6 +129,14 @@ class DatasetSource(Source):
                 return listed
         return [as_item(self.dataset[row]).y for row in range(size)]
 
+    def number_names(self) -> None:
+        """If the labels are names, number them in order of appearance."""
+        if isinstance(self.items([0])[0].y, str | bytes):
+            names = [str(label_value(label)) for label in self.own_labels()]
+            self.classes, self.numbered = list(dict.fromkeys(names)), True
+            number_of = {name: number for number, name in enumerate(self.classes)}
+            self.labels = torch.tensor([number_of[name] for name in names])
+
     def keys(self, rows: Tensor) -> Tensor:
         keys = []
         with seeded("keys"):  # So that a random transform gives the same pixels each time.
@@ -174,8 +182,8 @@ def image_sets(
 ) -> list[ImageSet]:
     """An image set, dataset, experience or stream of experiences, as image sets."""
     if isinstance(images := getattr(data, "image_set", data), ImageSet):
-        source = images.source.serving(raw, size, framing)
-        return [images if source is images.source else ImageSet(source, images.rows)]
+        served = images.source.serving(raw, size, framing)
+        return [images if served is images.source else ImageSet(served, images.rows)]
     if isinstance(data, CLExperience):
         return image_sets(data.dataset, raw, size, framing)
     if hasattr(data, "exps_iter") or (
@@ -186,7 +194,10 @@ def image_sets(
         raise ValueError(
             f"expected a dataset, an experience or a stream, got {type(data).__name__}"
         )
-    return [ImageSet(DatasetSource(data, raw, size, framing))]
+    source = DatasetSource(data, raw, size, framing)
+    if len(data) and not isinstance(data, AvalancheDataset):
+        source.number_names()
+    return [ImageSet(source)]
 
 
 def labels_of(data: Any) -> Tensor:

@@ -112,6 +112,9 @@ def read_pixels(path: str, size: int | None = None) -> np.ndarray:
         image = _open(content + _PADDING if is_jpeg else content)
         if layout := _sixteen_bit_colour(image):
             return _with_both_bytes(content, layout)
+        if image.format == "PPM" and image.mode == "I" and image.tile[0].codec_name != "raw":
+            # Its maxval says what white is, and Pillow scales that to 65535.
+            return (pil_pixels(image) / 257).round().astype(np.uint8)
         if is_jpeg and size:
             image.draft(None, (_DRAFT_MARGIN * size,) * 2)
         return pil_pixels(image)

@@ -2,6 +2,7 @@
 
 import logging
 import statistics
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from avalanche_ssocl.runtime.console import is_first_rank
+from avalanche_ssocl.runtime.console import Forgiving, is_first_rank
 from avalanche_ssocl.streams.content import bytes_hashed, file_key, file_size
 from avalanche_ssocl.streams.decoding import UndecodableError, read_pixels
 from avalanche_ssocl.streams.images import Batch, Source, evenly_spread
@@ -92,6 +93,7 @@ class FileSource(Source):
             missing.tolist(),
             "identifying files",
             delay=_QUIET_SECONDS,
+            file=Forgiving(sys.stderr),
             mininterval=1,
             leave=False,
             disable=not is_first_rank(),

@@ -6,6 +6,8 @@ _SENSOR_WHITES = (1023, 4095, 16383)
 _INTEGER_WHITES = (255, *_SENSOR_WHITES, *(4**power - 1 for power in range(8, 17)))
 """8, 10, 12 bits and so on, up to 32."""
 _FLOAT_WHITES = (1, 3, 15, 63, *_INTEGER_WHITES)
+_WIDENED = np.int32(257)
+"""8 bits that were widened to 16 are all multiples of this, however dark the image is."""
 _OVERSHOOT = 0.1
 """Filters and resampling leave floats a little outside their range, by up to this share."""
 
@@ -14,6 +16,8 @@ def _least_white(pixels: np.ndarray) -> int:
     """The lowest usual white level that holds every value."""
     low, high = float(pixels.min()), float(pixels.max())
     is_float = pixels.dtype.kind == "f"
+    if not is_float and low >= 0 and 0 < high <= 65535 and not (pixels % _WIDENED).any():
+        return 65535
     slack = _OVERSHOOT if is_float else 0
     for white in _FLOAT_WHITES if is_float else _INTEGER_WHITES:
         if high <= white * (1 + slack):
