@@ -39,7 +39,8 @@ def ours(args):
     strategy = SSOCLStrategy(rehearsals=1, image_size=args.size, evaluator=None, **options)
     images, store = stream_images(args), strategy.rehearsal.store
     store.add([images[:1024].to(args.device)])
-    strategy.probe.observe(images[:1024], torch.full((1024,), -1), store)
+    no_labels = torch.full((1024,), -1)
+    strategy.probe.observe(images[:1024], no_labels, torch.zeros_like(no_labels), store)
     store.record(torch.arange(1024), torch.randn(1024, 1024, device=args.device))
     batches = iter(live_stream(images[1024:], image_size=args.size))
     strategy.train(next(batches))

@@ -7,13 +7,13 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, TOP1, ssocl, tiny, write_image
+from helpers import QUICK, TOP1, ssocl, tiny, tiny_net, write_image
 from PIL import Image
 from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
 from avalanche_ssocl import online_benchmark
-from avalanche_ssocl.streams import decoding, load_data
+from avalanche_ssocl.streams import avalanche_dataset, decoding, load_data
 
 _serial = itertools.count()
 
@@ -208,6 +208,10 @@ def test_a_bank_is_matched_to_the_test_set_by_name(tmp_path):
     coloured(tmp_path / "a", "blue", "lime", "red")
     tests = coloured(tmp_path / "b", "lime", "red").test_stream
     assert tiny(knn_bank=ImageFolder(tmp_path / "a/train")).eval(tests)[TOP1] == 1
+    nameless = tiny(knn_bank=avalanche_dataset(load_data(tmp_path / "b").train))
+    nameless.train(online_benchmark(tmp_path / "a").train_stream[:1])
+    nameless.model.load_state_dict(tiny_net().state_dict())
+    assert nameless.eval(tests)[TOP1] == 1
     with pytest.raises(ValueError, match="no test class"):
         tiny(knn_bank=coloured(tmp_path / "c", "cyan", "pink").data.train).eval(tests)
     for labels in ([77, 5000], ["dog", "cat"]):

@@ -16,7 +16,6 @@ from avalanche_ssocl.heads.tasks import MOST_CLASSES, share_labels
 from avalanche_ssocl.models import Features
 from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.models.taps import Tap
-from avalanche_ssocl.streams.classes import ClassNumbers
 
 
 class OnlineAccuracy(ClassAccuracyMetric):
@@ -80,9 +79,8 @@ class KNNAccuracy(StreamMetric):
         self._embed = getattr(strategy, "embed", None) or FrozenFeatures(
             strategy.model, strategy.device, feature_layer=self._tap or self.feature_layer
         )
-        classes = getattr(strategy, "class_numbers", None) or ClassNumbers()
-        self.probe.meet(strategy.current_eval_stream, classes)
-        self.probe.refresh(self._embed, classes=classes)
+        classes = getattr(strategy, "class_numbers", None)
+        self.probe.refresh(self._embed, test_stream=strategy.current_eval_stream, classes=classes)
         if isinstance(self._embed.model, Features):
             self._tap = self._embed.model.tap
 

@@ -38,20 +38,12 @@ def embed_shared(embed: FrozenFeatures, x: Tensor) -> Tensor:
     return features
 
 
-def embed_all(
-    embed: FrozenFeatures, data: Any, batch_size: int = 256, classes: ClassNumbers | None = None
-) -> Batch:
-    """The features, labels and rows of an image set, a dataset or a stream.
-
-    With ``classes``, the labels are given in its numbers.
-    """
+def embed_all(embed: FrozenFeatures, data: Any, batch_size: int = 256) -> Batch:
+    """The features, labels and rows of an image set, a dataset or a stream."""
     model = embed.model
     size, framing = (model.size, model.framing) if isinstance(model, Encoder) else (None, None)
-    classes = classes or ClassNumbers()
     parts = [
-        batch._replace(
-            x=embed_shared(embed, batch.x), y=classes.translate(batch.y, images.source.classes)
-        )
+        batch._replace(x=embed_shared(embed, batch.x))
         for images in image_sets(data, embed.raw, size, framing)
         for batch in images.batches(batch_size)
         if len(batch.y)
@@ -112,23 +104,35 @@ class KNNProbe:
             self.sample.add([images, class_keys(labels[labelled], tasks[labelled])])
             self.sample.evict(unit)
 
-    def meet(self, test_stream: Any, classes: ClassNumbers) -> None:
-        """Number the test set's classes, and refuse a bank that names its own differently."""
-        tested = image_sets(next(iter(test_stream)))[0].source.classes
-        classes.meet(tested)
-        known = [] if self.bank is None or not tested else image_sets(self.bank)[0].source.classes
-        if known:
-            check_test_classes(known, training_names(known, tested).values())
+    def _bank_labels(self, labels: Tensor, tested: list[str], classes: ClassNumbers) -> Tensor:
+        """The bank's labels in the test set's numbers. Without names, they share a numbering."""
+        if not tested:
+            return labels
+        known = image_sets(self.bank)[0].source.classes
+        if not known:
+            return classes.translate(ClassNumbers(tested).from_values(labels), tested)
+        check_test_classes(known, training_names(known, tested).values())
+        return classes.translate(labels, known)
 
     def refresh(
-        self, embed: FrozenFeatures, batch_size: int = 256, classes: ClassNumbers | None = None
+        self,
+        embed: FrozenFeatures,
+        batch_size: int = 256,
+        test_stream: Any = None,
+        classes: ClassNumbers | None = None,
     ) -> None:
         """Embed the bank, unless neither it nor the weights have changed.
 
-        A bank whose classes have names gets the numbers that those have in ``classes``.
+        Args:
+            embed: The network.
+            batch_size: Images embedded at once.
+            test_stream: What will be scored. The bank's classes are matched to its own by name.
+            classes: The numbers that the test labels will come in. By default their own.
         """
-        names = None if classes is None else list(classes.names)
-        identity = embed.identity(), self.sample.seen, id(self.bank), names
+        first = None if test_stream is None else next(iter(test_stream))
+        tested = [] if first is None else image_sets(first)[0].source.classes
+        classes = classes or ClassNumbers()
+        identity = embed.identity(), self.sample.seen, id(self.bank), tested, classes.meet(tested)
         if all(distributed.collect(identity == self._identity)):
             return
         if self.bank is None and not len(self.sample):
@@ -139,15 +143,13 @@ class KNNProbe:
             )
             return
         bank = ImageSet(ArraySource(*self.sample[:])) if self.bank is None else self.bank  # type: ignore[arg-type]
-        features, labels, tasks, self._rows = embed_all(
-            embed, bank, batch_size, None if self.bank is None else classes
-        )
+        features, labels, tasks, self._rows = embed_all(embed, bank, batch_size)
         if labels.min() < 0:
             raise ValueError("knn_bank needs a whole-number label of 0 or more for every image")
         if self.bank is None:
             keys = labels  # The sample holds keys.
         else:
-            keys = class_keys(classes.from_values(labels) if classes else labels, tasks)
+            keys = class_keys(self._bank_labels(labels, tested, classes), tasks)
         self._features, self._keys = unit(features), keys.to(features.device)
         self._by_task, self._identity = share_labels(keys), identity
 

@@ -201,10 +201,8 @@ class StreamStrategy(SupervisedTemplate):
     ) -> None:
         """Online experiences keep their order. Others are shuffled, unless ``shuffle=False``."""
         images = self._current_images()
-        if self._done_in_experience and self._unfinished_print() not in (
-            None,
-            _fingerprint(images),
-        ):
+        interrupted = self._unfinished_print() if self._done_in_experience else None
+        if interrupted is not None and interrupted != _fingerprint(images):
             self._done_in_experience = 0  # Only the interrupted experience carries on.
         self._unfinished = images
         if shuffle and not isinstance(self.experience, OnlineCLExperience):

@@ -55,7 +55,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         """Of a pre-trained encoder, only the last quarter of the tensors learn, at rate ``lr``."""
         groups: list[dict[str, Any]] = [{"params": parameters}]
-        if self.model.pretrained if isinstance(self.model, Encoder) else self._pretrained:
+        if self._pretrained:
             known = set(self.model.parameters())
             backbone = [p for p in parameters if p in known]
             head = [p for p in parameters if p not in known]

@@ -185,7 +185,7 @@ class SelfSupervisedStrategy(StreamStrategy):
         if isinstance(self.model, Encoder):
             framing = self.framing or self.model.framing
             encoder = self.model.for_training(size, framing, self.optimizer is not None)
-            self.model = encoder
+            self.model, self._pretrained = encoder, encoder.pretrained
             return encoder.to(self.device)
         encoder = Encoder(
             self.model.to(self.device),
@@ -321,8 +321,9 @@ class SelfSupervisedStrategy(StreamStrategy):
             first = next(iter(self.current_eval_stream))
             self.build(next(b for b in self.read(first)[0].batches(1) if len(b.y)).x.shape[-1])
         distributed.agree_on_statistics(self.build(self.image_size or 0))
-        self.probe.meet(self.current_eval_stream, self.class_numbers)
-        self.probe.refresh(self.embed, self.eval_mb_size, self.class_numbers)
+        self.probe.refresh(
+            self.embed, self.eval_mb_size, self.current_eval_stream, self.class_numbers
+        )
         self.publish("KNN_BankSize/eval_phase", self.probe.size)
         super()._before_eval(**kwargs)
 
