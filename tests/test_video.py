@@ -67,6 +67,18 @@ def test_a_damaged_packet_is_skipped_and_counted(kind, tmp_path):
     assert 50 <= result["images"] < 60 and result["skipped_images"] >= 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "codec"), [("mkv", "libx264"), ("ts", "libx264"), ("avi", "mpeg4")]
+)
+def test_a_stretch_that_the_container_loses_is_counted(kind, codec, tmp_path):
+    path, skipped = write_tracks(tmp_path / f"a.{kind}", noise(120), codec=codec), {}
+    assert len(list(video_frames(path, skipped=skipped))) == 120 and not skipped
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    path.write_bytes(whole[:middle] + bytes(4096) + whole[middle + 4096 :])
+    assert 90 < len(list(video_frames(path, skipped=skipped))) < 120 and skipped
+
+
 def test_a_video_that_goes_away_is_not_taken_for_a_short_one(tmp_path, monkeypatch):
     class Failing(io.BytesIO):
         away = False

@@ -14,6 +14,7 @@ from avalanche_ssocl.streams.decoding import unavailable
 
 _MOST_FAILED_READS = 1000
 """After so many in a row, the rest of the container is taken to be lost."""
+_GAP_FRAMES = 3.5
 
 
 def _seconds(track: Any) -> float:
@@ -35,28 +36,45 @@ def _best_track(container: Any) -> Any:
     return max(container.streams.video, key=merit)
 
 
+def _follows_a_gap(packet: Any, latest: int | None) -> bool:
+    """Matroska's reader passes over damage without a word, and picks up at the next key frame.
+
+    ``latest`` is the latest time stamp before ``packet``.
+    """
+    if latest is None or packet.pts is None or not packet.is_keyframe or not packet.duration:
+        return False
+    return bool(packet.pts - latest > _GAP_FRAMES * packet.duration)
+
+
 def _decoded(container: Any, track: Any, name: str, skipped: dict[str, str]) -> Iterator[Any]:
     """Every frame that can be decoded. Damaged packets are noted in ``skipped``."""
     av = import_extra("av", "video")
     number = failed_reads = 0
+    latest: int | None = None
 
-    def skip(error: Any) -> None:
+    def skip(reason: str) -> None:
         if not skipped:
             log.warning("skipping damaged packets of %s, from number %d", name, number)
-        skipped[f"{name}, packet {number}"] = f"damaged ({error.strerror})"
+        skipped[f"{name}, packet {number}"] = f"damaged ({reason})"
 
     while failed_reads < _MOST_FAILED_READS:
         try:
             for packet in container.demux(track):
                 number, failed_reads = number + 1, 0
+                if packet.is_corrupt or _follows_a_gap(packet, latest):
+                    skip("data is missing here")
+                if packet.pts is not None:
+                    latest = packet.pts if latest is None else max(latest, packet.pts)
                 try:
                     yield from packet.decode()
                 except av.FFmpegError as error:  # A decoder works in memory, so this is damage.
-                    skip(error)
-            return
+                    skip(error.strerror)
+            break
         except av.InvalidDataError as error:
-            skip(error)
+            skip(error.strerror)
             failed_reads += 1
+    if number < track.frames and not skipped:
+        skip(f"the file should have {track.frames:,} frames")
 
 
 def _as_shown(frame: Any, pixel_aspect: float) -> np.ndarray:
