@@ -8,7 +8,7 @@ from torch.optim.optimizer import ParamsT
 
 ROW_NORM_CEILING = 4.0
 """The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58,
-and the fast recipe's pass over CIFAR-10 ends below 3."""
+and the fast recipe's pass over CIFAR-10 ends near 3."""
 _OVERGROWN = 10
 """Weights that were loaded at so many times the ceiling are brought down to that."""
 
