@@ -241,3 +241,7 @@ def test_blocks_start_near_the_identity():
     assert torch.cosine_similarity(block.conv(x).flatten(), x.flatten(), dim=0) > 0.8
     nn.init.zeros_(block.norm.weight)
     assert block(x).equal(x)
+
+
+def test_the_small_stem_starts_as_the_authors_does():
+    assert ResNet18().conv1.weight.std().item() == pytest.approx(0.111, abs=0.005)

@@ -27,9 +27,9 @@ class ResNet18(ResNet):
         self.fc = nn.Identity()
         self.options = {"small_stem": small_stem}
         if small_stem:
+            # As in Imai et al.'s code, this layer keeps PyTorch's default initialisation.
             self.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
             self.maxpool = nn.Identity()
-            nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out")
 
     @classmethod
     def for_size(cls, size: int, **options: Any) -> "ResNet18":
