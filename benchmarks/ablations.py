@@ -6,57 +6,49 @@ Each variant prints a CSV row. All have about the same arithmetic as the recipe 
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 
 from torch import nn
 
 from avalanche_ssocl import FastSSOCLStrategy, online_benchmark
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
-from avalanche_ssocl.losses import MCCLoss, TCRLoss
-from avalanche_ssocl.models.backbones import NAMED, named_backbone
+from avalanche_ssocl.losses import MCCLoss
 from avalanche_ssocl.models.fastnet import Block, WhiteningStem
 from avalanche_ssocl.objectives import MultiCrop
 from avalanche_ssocl.optim import LARS
-from avalanche_ssocl.plugins import RehearsalPlugin
+from avalanche_ssocl.runtime.choices import BACKBONES
 from avalanche_ssocl.runtime.seeding import seeded
 from avalanche_ssocl.streams import load_data
 
 
-class NoAverage(FastSSOCLStrategy):
-    average_decay = 0.0
-
-
 class RandomStem(FastSSOCLStrategy):
-    def build(self, size):
-        for stem in () if self.objective else self.model.modules():
+    def make_model(self, size):
+        model = super().make_model(size)
+        for stem in model.modules():
             if isinstance(stem, WhiteningStem):
                 filters = nn.init.orthogonal_(stem.filters[:12].flatten(1)).view(12, 3, 2, 2)
                 stem.filters[12:] = -filters
-        return super().build(size)
+        return model
 
 
 class PlainBlocks(FastSSOCLStrategy):
-    def build(self, size):
-        for block in () if self.objective else self.model.modules():
+    def make_model(self, size):
+        model = super().make_model(size)
+        for block in model.modules():
             if isinstance(block, Block):
                 block.conv.reset_parameters()
                 block.residual = False
-        return super().build(size)
+        return model
 
 
 class PapersOptimiser(FastSSOCLStrategy):
     """With the paper's loss weight too, since clipped LARS depends on the gradient's scale."""
 
     def make_objective(self, encoder, views):
-        return MultiCrop(encoder, views, {"mcc": (200.0, MCCLoss(0.18))}, widths=(512, 128))
+        return MultiCrop(encoder, views, {"mcc": (200.0, MCCLoss(0.18))}, self.head_widths)
 
     def default_optimizer(self, parameters, lr):
         return LARS(parameters, 0.01)
-
-
-class PapersLoss(FastSSOCLStrategy):
-    def make_objective(self, encoder, views):
-        terms = {"mcc": (200.0, MCCLoss()), "tcr": (1.0, TCRLoss())}
-        return MultiCrop(encoder, views, terms, widths=(512, 128))
 
 
 class QuarterCrops(FastSSOCLStrategy):
@@ -65,38 +57,36 @@ class QuarterCrops(FastSSOCLStrategy):
 
 
 class FullSizeViews(FastSSOCLStrategy):
-    default_rehearsals = 1
-
     def make_recipes(self, encoder):
         return [replace(recipe, size=encoder.size) for recipe in super().make_recipes(encoder)]
 
 
-class CosineBuffer(FastSSOCLStrategy):
-    default_buffer = "cosine"
-
-
-class NoFreshImages(FastSSOCLStrategy):
-    def make_rehearsal(self, buffer, rehearsals, mem_size, mode, batch_size):
-        return RehearsalPlugin(buffer, rehearsals, mem_size, 56, "buffer-only")
-
-
-class Offline(FastSSOCLStrategy):
+def offline(train_mb_size, **options):
     """The whole dataset is one shuffled batch, whose images take turns in as many updates."""
+    updates = 4 * train_mb_size / 100
+    return FastSSOCLStrategy(train_mb_size=train_mb_size, rehearsals=updates, fresh=56, **options)
 
-    def make_rehearsal(self, buffer, rehearsals, mem_size, mode, batch_size):
-        return RehearsalPlugin(buffer, rehearsals * batch_size / 100, mem_size, fresh=56, mode=mode)
 
-
-VARIANTS = {"Whole": FastSSOCLStrategy}
-VARIANTS |= {kind.__name__: kind for kind in FastSSOCLStrategy.__subclasses__()}
+VARIANTS = {
+    "Whole": FastSSOCLStrategy,
+    "NoAverage": partial(FastSSOCLStrategy, average_decay=0),
+    "RandomStem": RandomStem,
+    "PlainBlocks": PlainBlocks,
+    "PapersOptimiser": PapersOptimiser,
+    "QuarterCrops": QuarterCrops,
+    "FullSizeViews": partial(FullSizeViews, rehearsals=1),
+    "CosineBuffer": partial(FastSSOCLStrategy, buffer="cosine"),
+    "NoFreshImages": partial(FastSSOCLStrategy, mode="buffer-only", replay_size=56),
+    "Offline": offline,
+}
 
 
 def measure(name, data, backbone, seed):
-    offline = name == "Offline"
-    batch = len(data.train) if offline else 100
-    benchmark = online_benchmark(data, "iid" if offline else "seq", batch, seed)
+    is_offline = name == "Offline"
+    batch = len(data.train) if is_offline else 100
+    benchmark = online_benchmark(data, "iid" if is_offline else "seq", batch, seed)
     strategy = VARIANTS[name](
-        model=named_backbone(backbone, data.image_size, seed),
+        backbone=backbone,
         train_mb_size=batch,
         knn_bank=data.train,
         evaluator=make_evaluator(OnlineAccuracy()),
@@ -112,7 +102,7 @@ def measure(name, data, backbone, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", help="where CIFAR-10 lies")
-    parser.add_argument("--backbone", choices=NAMED, default="fastnet-small")
+    parser.add_argument("--backbone", choices=BACKBONES, default="fastnet-small")
     parser.add_argument("--only", choices=VARIANTS)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -22,18 +22,17 @@ from timing import run_parts, seconds
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-import avalanche_ssocl
 from avalanche_ssocl import live_stream, online_benchmark, video_frames
 from avalanche_ssocl.evaluation import KNNProbe, make_evaluator
-from avalanche_ssocl.evaluation.probe import embed_all
 from avalanche_ssocl.experiments import cli
-from avalanche_ssocl.experiments.methods import STRATEGIES
-from avalanche_ssocl.experiments.options import LABEL_METHODS
 from avalanche_ssocl.heads import fit_linear_probe
+from avalanche_ssocl.learning.probe import embed_all
+from avalanche_ssocl.methods import METHODS
 from avalanche_ssocl.models import Encoder, save_encoder
 from avalanche_ssocl.models.backbones import named_backbone
-from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime.device import autocast, resolve_precision
+from avalanche_ssocl.runtime.plugging import find
 from avalanche_ssocl.streams import load_data, synthetic_data
 
 CPU = torch.device("cpu")
@@ -148,32 +147,33 @@ def time_strategy(method, size, count):
     batch, model, calls = 100 if size == 32 else 10, encoder(size), Counter()
     stream = online_benchmark(folder(size, count), batch_size=batch, image_size=size).train_stream
     options = {"model": model, "train_mb_size": batch, "evaluator": make_evaluator}
-    if method in LABEL_METHODS:
+    kind = find("method", method, METHODS)
+    if kind.needs_labels:
         options |= {"cache": False} | ({"prefix": batch} if method == "remind" else {})
     else:
         options |= {"mem_size": 2 * batch, "rehearsals": 3}
         options |= {"n_views": 2} if method in ("ssocl", "emp-ssl") else {}
-    strategy = getattr(avalanche_ssocl, STRATEGIES[method])(**options)
-    (strategy.build if method in LABEL_METHODS else strategy.prepare)(size)
+    strategy = kind(**options)
+    strategy.prepare(size)
     trained = strategy.head.top if method == "remind" else model.backbone
     with trained.register_forward_pre_hook(
         lambda _, inputs: calls.update([inputs[0].shape] if trained.training else [])
     ):
         ours = seconds(lambda: strategy.train(stream))
     bare = sum(n * bare_pass(trained, shape, True) for shape, n in calls.items())
-    bare += bare_embedding(size, count) if method in LABEL_METHODS else 0
+    bare += bare_embedding(size, count) if kind.needs_labels else 0
     row(method, size, count, ours, "bare network", bare)
 
 
 def strategies():
-    methods = [method for method in STRATEGIES if method != "simsiam"]
+    methods = [method for method in METHODS if method != "simsiam"]
     for method, case in itertools.product(methods, cases(100, 10)):
         time_strategy(method, *case)
 
 
 def time_evaluators(size, count):
     data = load_data(folder(size, count), image_size=size)
-    embed = FrozenFeatures(encoder(size), CPU, PRECISION)
+    embed = Embedder(encoder(size), CPU, PRECISION)
     bare = bare_embedding(size, len(data.train) + len(data.test))
 
     def knn():

@@ -13,11 +13,11 @@ from torch import nn
 
 from avalanche_ssocl import SSOCLStrategy, online_benchmark
 from avalanche_ssocl.buffers.cosine import most_redundant
+from avalanche_ssocl.data.images import ArraySource
 from avalanche_ssocl.evaluation import make_evaluator
 from avalanche_ssocl.heads import knn_scores
 from avalanche_ssocl.objectives import Objective, Outcome
 from avalanche_ssocl.streams import ImageData, ImageSet
-from avalanche_ssocl.streams.images import ArraySource
 
 
 def direct_eviction(features, count):

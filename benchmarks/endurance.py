@@ -21,8 +21,6 @@ from torch import nn
 
 import avalanche_ssocl as ssocl
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
-from avalanche_ssocl.losses import InvarianceLoss, MCCLoss, TCRLoss
-from avalanche_ssocl.objectives import MultiCrop
 from avalanche_ssocl.streams import synthetic_data
 
 LIMIT = 1e4
@@ -30,22 +28,14 @@ REPORTS = 10
 BATCH = 16
 
 
-def narrow(**terms):
-    """A method's own loss, on a head as small as the network."""
-    return partial(MultiCrop, terms=terms, widths=(64, 32))
-
-
+NARROW = (64, 32)
+"""Heads as small as the network."""
 METHODS = {
-    "ssocl-fast": partial(ssocl.FastSSOCLStrategy, objective=narrow(mcc=(1.0, MCCLoss(0.18)))),
-    "ssocl": partial(
-        ssocl.SSOCLStrategy, objective=narrow(mcc=(200.0, MCCLoss()), tcr=(1.0, TCRLoss()))
-    ),
-    "emp-ssl": partial(
-        ssocl.EMPSSLStrategy,
-        objective=narrow(invariance=(200.0, InvarianceLoss()), tcr=(1.0, TCRLoss())),
-    ),
-    "minred": ssocl.MinRedStrategy,
-    "scale": ssocl.SCALEStrategy,
+    "ssocl-fast": partial(ssocl.FastSSOCLStrategy, head_widths=NARROW),
+    "ssocl": partial(ssocl.SSOCLStrategy, head_widths=NARROW),
+    "emp-ssl": partial(ssocl.EMPSSLStrategy, head_widths=NARROW),
+    "minred": partial(ssocl.MinRedStrategy, head_width=128, predictor_width=32),
+    "scale": partial(ssocl.SCALEStrategy, head_widths=NARROW),
 }
 
 

@@ -51,7 +51,7 @@ def ours(args):
     parts = {
         "views": lambda: objective.views(drawn),
         "losses": lambda: sum(loss(z) for loss in objective.losses.values()).backward(),
-        "buffer": lambda: (store.add([drawn]), store.evict(None)),
+        "buffer": lambda: (store.add([drawn]), store.evict()),
     }
     shares = ", ".join(f"{name} {seconds(part, 2) / each:.1%}" for name, part in parts.items())
     checkpointed = ", checkpointed" if objective.encoder.checkpointing else ""

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 import torch
-from helpers import LABEL_FREE, tiny, tiny_net
+from helpers import LABEL_FREE, experiences, tiny, tiny_net
 
 from avalanche_ssocl import online_benchmark, pretrain
+from avalanche_ssocl.data import files
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.streams import files
 
 WEIGHTED = ("SSOCLStrategy", "EMPSSLStrategy")
 
@@ -45,4 +45,9 @@ if __name__ == "__main__":
             tiny("SLDAStrategy")
         except ValueError as error:
             results["refusal"] = str(error)
+        # A spawned worker has no process group, and so cannot know its rank.
+        torch.multiprocessing.set_start_method("spawn", force=True)
+        strategy = tiny(rehearsals=0.1)
+        strategy.train(experiences(torch.zeros(40, 3, 16, 16)), num_workers=1)
+        results["images_with_workers"] = strategy.images
         torch.save(results, Path(sys.argv[2], f"{distributed.rank()}.pt"))

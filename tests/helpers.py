@@ -1,5 +1,4 @@
 import json
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,13 @@ from torch.utils.data import TensorDataset
 import avalanche_ssocl
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
 from avalanche_ssocl.experiments.cli import main
-from avalanche_ssocl.losses import InvarianceLoss, TCRLoss
-from avalanche_ssocl.objectives import MultiCrop
+from avalanche_ssocl.methods import METHODS
+from avalanche_ssocl.testing import differences as differences
 
-LABEL_FREE = ["SSOCLStrategy", "FastSSOCLStrategy", "EMPSSLStrategy", "MinRedStrategy"]
-LABEL_FREE += ["SCALEStrategy"]
-LABELLED = ["SLDAStrategy", "OnlineSoftmaxStrategy", "REMINDStrategy"]
+NAMES = [reference.partition(":")[2] for reference in METHODS.values()]
+LABELLED = [name for name in NAMES if getattr(avalanche_ssocl, name).needs_labels]
+# SimSiamStrategy is MinRedStrategy with other defaults, which tiny() replaces.
+LABEL_FREE = [name for name in NAMES if name not in (*LABELLED, "SimSiamStrategy")]
 TOP1 = "Top1/eval_phase/test_stream"
 
 
@@ -40,11 +40,10 @@ def tiny(name="SSOCLStrategy", norm=True, **options):
     if name in LABEL_FREE:
         defaults |= {"mem_size": 25, "rehearsals": 2}
         defaults |= {} if callable(options.get("transform")) else {"n_views": 2}
-    if name == "SSOCLStrategy":
-        defaults["objective"] = partial(MultiCrop, widths=(32, 32, 16))
-    if name == "EMPSSLStrategy":
-        terms = {"invariance": (200.0, InvarianceLoss()), "tcr": (1.0, TCRLoss())}
-        defaults["objective"] = partial(MultiCrop, terms=terms, widths=(32, 32, 16))
+    if name in ("SSOCLStrategy", "EMPSSLStrategy"):
+        defaults["head_widths"] = (32, 32, 16)
+    if name in ("MinRedStrategy", "SimSiamStrategy"):
+        defaults |= {"head_width": 32, "predictor_width": 16}
     if name == "REMINDStrategy":
         defaults |= {"prefix": 15, "replay": 4}
     if name in LABELLED[1:]:
@@ -55,18 +54,6 @@ def tiny(name="SSOCLStrategy", norm=True, **options):
 def experiences(*tensors):
     """One ordinary Avalanche experience, as a stream."""
     return benchmark_from_datasets(train=[AvalancheDataset([TensorDataset(*tensors)])]).train_stream
-
-
-def differences(a, b, path="", atol=0.0):
-    """The places where two nested states differ."""
-    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
-        return [d for key in a for d in differences(a[key], b[key], f"{path}/{key}", atol)]
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
-        return differences(dict(enumerate(a)), dict(enumerate(b)), path, atol)
-    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
-        same = a.shape == b.shape and torch.allclose(a.double(), b.double(), rtol=0, atol=atol)
-        return [] if same else [path]
-    return [] if type(a) is type(b) and not isinstance(a, dict | list) and a == b else [path]
 
 
 def write_image(path, image=None, value=0):

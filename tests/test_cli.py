@@ -8,10 +8,10 @@ import torch
 from helpers import QUICK, refusal, ssocl, write_image
 from test_streams import write_video
 
-from avalanche_ssocl import load_encoder, streams
-from avalanche_ssocl.experiments import methods, options
-from avalanche_ssocl.models import backbones
-from avalanche_ssocl.pretraining import METHODS
+from avalanche_ssocl import load_encoder
+from avalanche_ssocl.buffers import BUFFERS
+from avalanche_ssocl.data import DATASETS, files
+from avalanche_ssocl.experiments import commands, options
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +27,20 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_report_needs_no_torch():
-    code = "import sys, avalanche_ssocl.experiments.report; assert 'torch' not in sys.modules"
+    code = "import sys, avalanche_ssocl.reports.page; assert 'torch' not in sys.modules"
     assert subprocess.call([sys.executable, "-c", code]) == 0
 
 
 def test_the_option_table_matches_the_library():
-    assert options.ORDERS == streams.ORDERS and set(options.PRETRAIN_METHODS) == set(METHODS)
-    assert set(options.OPTIONS["run"]["backbone"].kind) == set(backbones.NAMED)
-    assert set(options.OPTIONS["run"]["method"].kind) == set(methods.STRATEGIES)
+    known = options.options_of(commands.run)
+    assert set(known["buffer"].kind) == set(BUFFERS)
+    assert all(name in known["data"].help for name in DATASETS)
+    unreachable = {
+        name
+        for command in commands.COMMANDS.values()
+        for name in options.defaults_of(command).keys() - options.options_of(command).keys()
+    }
+    assert unreachable == {"settings", "model", "progress", "grid", "folders"}
 
 
 def test_result_file(trained):
@@ -43,7 +49,11 @@ def test_result_file(trained):
     assert result.items() >= {**counts, "test_size": 60, "image_size": 16}.items()
     assert sum(result["buffer_classes"].values()) == 30 and len(result["buffer_classes"]) == 10
     assert min(result[key] for key in ("train_seconds", "eval_seconds", "peak_memory_mb")) > 0
-    assert result["top5"] >= result["top1"] > 1 and result["top1_before"] > 1
+    by_class = list(result["top1_by_class"].values())
+    assert result["top1"] == pytest.approx(np.mean(by_class), abs=0.01) and len(by_class) == 10
+    assert (
+        result["top5"] > result["top1"] > 15 and result["curve"][0]["top1"] == result["top1_before"]
+    )
     assert (
         result["config"]["rehearsals"] == 1
         and result["versions"]["torch"] == torch.__version__.split("+")[0]
@@ -80,7 +90,7 @@ def test_changed_files_are_a_different_run(folder, tmp_path, capsys):
     [
         ({"data": "no/such/folder"}, "no/such/folder"),
         ({"data": ""}, "--data is empty"),
-        ({"method": "sscl"}, "invalid choice"),
+        ({"method": "sscl"}, "did you mean 'ssocl'"),
         ({"views": 1}, "--views must be at least 2"),
         ({"rehearsal": 2}, "--rehearsal"),
         ({"device": "cuda:99"}, "not available"),
@@ -138,7 +148,7 @@ def test_embed(trained, folder, tmp_path):
         precision="float32",
     )
     stored = np.load(tmp_path / "f.npz")
-    image = streams.files.decode(str(stored["paths"][7]))
+    image = files.decode(str(stored["paths"][7]))
     assert len(stored["features"]) == len(stored["paths"]) == 60
     np.testing.assert_allclose(
         stored["features"][7], load_encoder(trained[0])(image[None])[0].detach(), atol=1e-4

@@ -4,7 +4,7 @@ from helpers import LABEL_FREE, LABELLED, TOP1, tiny, tiny_net
 
 from avalanche_ssocl import online_benchmark, pretrain
 from avalanche_ssocl.losses import MCCLoss, TCRLoss
-from avalanche_ssocl.pretraining import METHODS
+from avalanche_ssocl.methods import PRETRAINING_METHODS as METHODS
 from avalanche_ssocl.runtime.files import load_state, save_state
 from avalanche_ssocl.views import BatchedViews, recipes
 

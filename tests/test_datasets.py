@@ -11,7 +11,7 @@ from avalanche.benchmarks import SplitCIFAR10
 from helpers import tiny, write_image
 
 from avalanche_ssocl import online_benchmark
-from avalanche_ssocl.streams import cifar, core50, load_data
+from avalanche_ssocl.data import cifar, core50, load_data
 
 FINE_LABELS = sorted(" ".join(cifar.SUPERCLASSES).split())
 

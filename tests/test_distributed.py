@@ -48,6 +48,10 @@ def test_each_image_is_read_once_and_buffers_and_scores_agree(runs, name):
     assert first["metrics"] == second["metrics"] == pytest.approx(alone["metrics"], abs=0.04)
 
 
+def test_spawned_workers_read_each_image_once(runs):
+    assert runs[1]["images_with_workers"] == 40
+
+
 def test_sequential_learners_refuse(runs):
     assert "cannot be distributed" in runs[1]["refusal"]
 

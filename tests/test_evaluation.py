@@ -1,5 +1,6 @@
 import io
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -11,12 +12,14 @@ from avalanche.models import SimpleMLP
 from avalanche.training import DER, ER_ACE, Naive
 from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 from helpers import TOP1, tiny
+from sklearn.neighbors import KNeighborsClassifier
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torch.utils.data import TensorDataset
 
 from avalanche_ssocl import evaluation, online_benchmark
 from avalanche_ssocl.evaluation.base import ClassTally
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.plugins import CosineDiversityBuffer, PeriodicEvaluation, RehearsalPlugin
 
 
@@ -176,8 +179,14 @@ def test_stock_strategies_run_on_our_streams_with_the_same_probe(kind, folder):
         classes=10,
     )
     strategy.train(benchmark.train_stream)
-    steps, values = strategy.evaluator.get_all_metrics()["KNN_Top1/eval_phase/test_stream"]
-    assert len(steps) == 2 and 0 < values[-1] <= 1
+    steps, _ = strategy.evaluator.get_all_metrics()["KNN_Top1/eval_phase/test_stream"]
+    assert len(steps) == 2
+    final = strategy.eval(benchmark.test_stream)["KNN_Top1/eval_phase/test_stream"]
+    features = Embedder(strategy.model, strategy.device)
+    bank, test = benchmark.data.train.read(), benchmark.data.test.read()
+    theirs = KNeighborsClassifier(20, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
+    theirs.fit(features(bank.x), bank.y)
+    assert final == pytest.approx(theirs.score(features(test.x), test.y), abs=0.02)
 
 
 def test_the_knn_metric_equals_our_strategies_own_score(shapes):

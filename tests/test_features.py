@@ -276,7 +276,7 @@ def test_a_resumed_strategy_keeps_the_features_that_it_began_with():
         old = tiny(name, model=make(), feature_layer="")
         old.train(stream)
         state = old.state_dict()
-        for stored in (state, {key: value for key, value in state.items() if key != "input"}):
+        for stored in (state, {k: v for k, v in state.items() if k not in ("input", "settings")}):
             new = tiny(name, model=make())
             new.load_state_dict(stored)
             new.eval(stream)

@@ -11,13 +11,14 @@ from helpers import tiny, tiny_net, write_image
 from PIL import Image
 
 from avalanche_ssocl import live_stream, online_benchmark
+from avalanche_ssocl.data.decoding import readable_extensions
+from avalanche_ssocl.data.files import decode
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.streams import load_data
-from avalanche_ssocl.streams.decoding import readable_extensions
-from avalanche_ssocl.streams.files import decode
 
 GREY = np.add.outer(np.arange(24) * 4, np.arange(32) * 5).astype(np.uint8)
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 2], axis=2)
+EXACT = Image.Quantize.MEDIANCUT  # It keeps every colour when they fit the palette.
 
 
 def turned():
@@ -31,8 +32,8 @@ def turned():
     [
         ("grey.png", lambda: (Image.fromarray(GREY), {}), GREY, 0),
         ("grey-alpha.png", lambda: (Image.fromarray(GREY).convert("LA"), {}), GREY, 0),
-        ("palette.png", lambda: (Image.fromarray(COLOUR).quantize(256), {}), COLOUR, 0),
-        ("palette.gif", lambda: (Image.fromarray(COLOUR).quantize(256), {}), COLOUR, 0),
+        ("palette.png", lambda: (Image.fromarray(COLOUR).quantize(256, EXACT), {}), COLOUR, 0),
+        ("palette.gif", lambda: (Image.fromarray(COLOUR).quantize(256, EXACT), {}), COLOUR, 0),
         ("alpha.png", lambda: (Image.fromarray(COLOUR).convert("RGBA"), {}), COLOUR, 0),
         ("deep.png", lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}), GREY, 0),
         ("deep.tif", lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}), GREY, 0),

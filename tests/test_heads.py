@@ -17,6 +17,7 @@ from avalanche_ssocl.heads import (
     fit_linear_probe,
     knn_scores,
     remind,
+    solve_linear_probe,
 )
 from avalanche_ssocl.views import geometry
 
@@ -39,6 +40,26 @@ def test_knn_equals_scikit_learn(size):
     theirs = KNeighborsClassifier(min(20, size), metric="cosine", weights=weights).fit(bank, labels)
     ours = knn_scores(queries, F.normalize(bank), labels, 8)
     np.testing.assert_allclose(ours[:, theirs.classes_], theirs.predict_proba(queries), atol=1e-4)
+
+
+def test_the_solved_probe_equals_logistic_regression_on_standardised_features():
+    (x, y), (queries, _) = blobs(600), blobs(300)
+    mean, spread = x.mean(0), x.std(0, correction=0)
+    theirs = LogisticRegression(C=1 / (0.01 * 600), tol=1e-8).fit((x - mean) / spread, y)
+    expected = theirs.predict_proba((queries - mean) / spread)
+    ours = solve_linear_probe(x, y, 8, penalty=0.01)(queries).softmax(dim=1)
+    np.testing.assert_allclose(ours[:, theirs.classes_], expected, atol=0.02)
+
+
+def test_the_solved_probe_fits_faint_features():
+    y = torch.arange(400) % 4
+    x = torch.cat([torch.eye(4)[y] * 2, torch.zeros(400, 26)], dim=1) + torch.randn(400, 30)
+    x = torch.cat([x * 1e-3 + 0.5, torch.ones(400, 1)], dim=1)  # One feature is constant.
+
+    def accuracy(fit):
+        return (fit(x[:200], y[:200], 4)(x[200:]).argmax(1) == y[200:]).float().mean()
+
+    assert accuracy(solve_linear_probe) > 0.7 > 0.4 > accuracy(fit_linear_probe)
 
 
 def test_linear_probe_agrees_with_logistic_regression():

@@ -10,8 +10,8 @@ from helpers import refusal, ssocl, tiny, write_image
 from test_layouts import fill
 
 from avalanche_ssocl import load_encoder, online_benchmark
-from avalanche_ssocl.streams import copies, files, load_data
-from avalanche_ssocl.streams.holdout import a_fifth, held_out
+from avalanche_ssocl.data import copies, files, load_data
+from avalanche_ssocl.data.holdout import a_fifth, held_out
 
 
 def names(images, root):

@@ -13,7 +13,8 @@ from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
 from avalanche_ssocl import online_benchmark
-from avalanche_ssocl.streams import avalanche_dataset, decoding, load_data
+from avalanche_ssocl.data import decoding
+from avalanche_ssocl.streams import avalanche_dataset, load_data
 
 _serial = itertools.count()
 

@@ -14,8 +14,8 @@ from torch import nn
 from avalanche_ssocl import load_encoder, online_benchmark, save_encoder
 from avalanche_ssocl.models import Encoder, FastNet, Features, ResNet18, memory
 from avalanche_ssocl.models.cache import FeatureCache
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.fastnet import Block, WhiteningStem
-from avalanche_ssocl.models.frozen import FrozenFeatures
 from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.streams import load_data
 
@@ -198,7 +198,7 @@ def test_a_frozen_encoder_runs_once_per_image_for_all_heads(shapes):
 
 def test_cache_is_never_reused_for_other_weights_preprocessing_or_pixels(tmp_path):
     encoder, x = Encoder(tiny_net(), 16), images()
-    cached = FrozenFeatures(encoder, CPU, cache=FeatureCache(tmp_path / "cache"))
+    cached = Embedder(encoder, CPU, cache=FeatureCache(tmp_path / "cache"))
     counts = counted(encoder)
     changes = [
         lambda: None,
@@ -211,16 +211,16 @@ def test_cache_is_never_reused_for_other_weights_preprocessing_or_pixels(tmp_pat
     ]
     for change in changes:
         change()
-        assert cached(x).equal(FrozenFeatures(encoder, CPU)(x))
+        assert cached(x).equal(Embedder(encoder, CPU)(x))
     counts.clear()
-    reopened = FrozenFeatures(encoder, CPU, cache=FeatureCache(tmp_path / "cache"))
+    reopened = Embedder(encoder, CPU, cache=FeatureCache(tmp_path / "cache"))
     assert reopened(x.flip(0)).equal(cached(x).flip(0)) and not counts
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 32), (129, 32), (9, 224)])
 def test_features_do_not_depend_on_the_pieces(count, size):
     encoder, x = Encoder(tiny_net(), size).eval(), images(count, size)
-    torch.testing.assert_close(FrozenFeatures(encoder, CPU)(x), encoder(x))
+    torch.testing.assert_close(Embedder(encoder, CPU)(x), encoder(x))
 
 
 def test_the_stem_whitens_patches_of_real_images(unpacked):

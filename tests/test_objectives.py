@@ -10,7 +10,7 @@ from test_losses import literal_invariance, literal_mcc, unit
 
 import avalanche_ssocl
 from avalanche_ssocl import objectives
-from avalanche_ssocl.experiments import run
+from avalanche_ssocl.experiments import online
 from avalanche_ssocl.losses import ForgettingLoss, PseudoSupervisedLoss
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.optim import LARS, Muon
@@ -126,7 +126,7 @@ def test_swav():
     [
         ("SSOCLStrategy", LARS, {"lr": 0.01, "trust": 0.005, "clip": True, "weight_decay": 1e-4}),
         ("EMPSSLStrategy", LARS, {"lr": 0.01, "trust": 0.005, "clip": True, "momentum": 0.9}),
-        ("MinRedStrategy", torch.optim.SGD, {"lr": 0.05, "momentum": 0.9, "weight_decay": 1e-4}),
+        ("MinRedStrategy", torch.optim.SGD, {"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4}),
         ("SCALEStrategy", torch.optim.SGD, {"lr": 0.03, "momentum": 0.9, "weight_decay": 1e-4}),
         ("FastSSOCLStrategy", Muon, {"lr": 0.012, "momentum": 0.85}),
     ],
@@ -148,8 +148,8 @@ def test_each_methods_optimiser(name, kind, settings):
     ],
 )
 def test_options_reach_the_objective(options, holds, folder, tmp_path, monkeypatch):
-    made, make = [], run.make_strategy
-    monkeypatch.setattr(run, "make_strategy", lambda *a: made.append(make(*a)) or made[0])
+    made, make = [], online.StreamJob
+    monkeypatch.setattr(online, "StreamJob", lambda *a: made.append(a[0]) or make(*a))
     ssocl("run", data=folder, out=tmp_path, max_batches=1, unlabelled=True, **QUICK | options)
     assert holds(made[0].objective)
 

@@ -6,17 +6,17 @@ import torch.nn.functional as F
 from helpers import differences, ssocl, tiny_net
 
 from avalanche_ssocl import load_encoder, objectives, pretrain
-from avalanche_ssocl.experiments.options import PRETRAIN_METHODS
+from avalanche_ssocl.methods import PRETRAINING_METHODS
 from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.pretraining import METHODS
-from avalanche_ssocl.pretraining.methods import Job
+from avalanche_ssocl.pretraining.methods import Budget
 from avalanche_ssocl.pretraining.trainer import Trainer
 from avalanche_ssocl.runtime.files import load_state
 from avalanche_ssocl.runtime.formats import read_result
+from avalanche_ssocl.runtime.plugging import find
 from avalanche_ssocl.views import BatchedViews, recipes
 
 
-@pytest.mark.parametrize("method", PRETRAIN_METHODS)
+@pytest.mark.parametrize("method", PRETRAINING_METHODS)
 def test_an_interrupted_run_ends_as_an_unbroken_one(method, shapes, tmp_path, monkeypatch):
     def run(out):
         options = {"classes": 2, "epochs": 2, "batch_size": 8, "checkpoint_every": 3}
@@ -26,7 +26,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(method, shapes, tmp_path, mo
         assert self.step < 3
         update(self, *batch)
 
-    monkeypatch.setattr(objectives.MultiCrop.__init__, "__defaults__", (None, (32, 16)))
+    monkeypatch.setattr(objectives.MultiCrop.__init__, "__defaults__", (None, (32, 16), None))
     unbroken = run("a")
     with monkeypatch.context() as patch, pytest.raises(AssertionError):
         patch.setattr(Trainer, "_update", crash)
@@ -60,8 +60,8 @@ def test_the_saved_encoder_carries_its_classes(folder, tmp_path):
 
 
 def rates(method, epochs):
-    settings = METHODS[method]
-    job = Job(10 * settings.batch_size, 10, settings.batch_size, settings.epochs, settings.lr)
+    settings = find("method", method, PRETRAINING_METHODS)
+    job = Budget(10 * settings.batch_size, 10, settings.batch_size, settings.epochs, settings.lr)
     _, optimizer, factor = settings.build(Encoder(tiny_net(), 16), job)
     return [g["lr"] * factor(10 * epoch) for epoch in epochs for g in optimizer.param_groups]
 
@@ -80,6 +80,7 @@ def test_moco_equals_the_formula(shapes):
     moco = objectives.MoCo(Encoder(tiny_net(norm=False), 16), views, queue_size=20, momentum=0.9)
     moco.head.layers[0].weight.data *= 2
     before = copy.deepcopy(moco)
+    moco.after_step()
     torch.manual_seed(1)
     loss = moco(images).loss
     torch.manual_seed(1)
@@ -99,6 +100,7 @@ def test_swav_freezes_prototypes_and_starts_its_queue_late(shapes):
     seen = []
     for _ in range(3):
         swav(shapes.train.read().x[:8]).loss.backward()
+        swav.after_step()
         seen.append((swav.prototypes.weight.grad is not None, bool(swav.queue.any())))
     assert seen == [(False, False), (True, False), (True, True)]
     torch.testing.assert_close(swav.prototypes.weight.norm(dim=1), torch.ones(10))

@@ -31,7 +31,7 @@ from helpers import (
 
 from avalanche_ssocl import load_encoder, online_benchmark, pretrain
 from avalanche_ssocl.evaluation import diagnostic_metrics
-from avalanche_ssocl.experiments.run import Run
+from avalanche_ssocl.experiments.stream_job import StreamJob
 from avalanche_ssocl.runtime import files
 from avalanche_ssocl.runtime.files import load_state, save_state
 from avalanche_ssocl.runtime.folder import RunFolder
@@ -191,7 +191,7 @@ def test_labelled_runs_resume(method, folder, tmp_path, monkeypatch, capsys):
     options |= {"per_class": 5, "checkpoint_every": 1}
     whole = ssocl("run", out=tmp_path / "a", **options)
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "finish", lambda self: 1 / 0)
+        patch.setattr(StreamJob, "finish", lambda *_: 1 / 0)
         refusal(capsys, "run", out=tmp_path / "b", **options)
     max((tmp_path / "b").glob("checkpoint*")).unlink()
     resumed = ssocl("run", out=tmp_path / "b", **options)
@@ -281,6 +281,8 @@ def test_files_of_format_1_still_open():
     for name in ("SSOCLStrategy", *LABELLED):
         state, strategy = load_state(STORED / f"format-1/{name}.safetensors"), tiny(name)
         strategy.load_state_dict(state)
+        for _, metric in state["evaluator"]["metrics"]:
+            del metric["tally"], metric["per_class"]  # Scratch space, and an argument.
         assert not differences(state, with_keys_of(state, strategy.state_dict()))
         strategy.train(experiences(expected["images"], torch.arange(4)))
         assert strategy.images == 24

@@ -13,13 +13,13 @@ from avalanche.checkpointing import save_checkpoint
 from helpers import QUICK, arguments, experiences, refusal, ssocl, tiny, tiny_net, write_image
 
 from avalanche_ssocl import load_encoder, save_encoder
+from avalanche_ssocl.data import files, load_data
+from avalanche_ssocl.data.content import file_key
 from avalanche_ssocl.evaluation import MetricsCSVLogger, OnlineAccuracy, make_evaluator
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.cache import FeatureCache, default_cache_path
 from avalanche_ssocl.runtime.files import load_state, save_state
 from avalanche_ssocl.runtime.folder import RunFolder
-from avalanche_ssocl.streams import files, load_data
-from avalanche_ssocl.streams.content import file_key
 
 
 @pytest.fixture(scope="module")

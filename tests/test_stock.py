@@ -75,7 +75,7 @@ def test_the_working_plugins_act_and_pass_on_no_label(make):
     for plugins, labels in ((1, torch.arange(20) % 4), (1, torch.randint(9, (20,))), (0, None)):
         strategy = make()
         if not plugins:
-            del strategy.plugins[1]
+            del strategy.plugins[0]
         for _ in range(2):
             strategy.train(experiences(x) if labels is None else experiences(x, labels))
         ends.append(strategy.objective.state_dict())

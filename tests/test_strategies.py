@@ -62,7 +62,10 @@ def noise(count, size=16):
 
 def learned(strategy):
     state = strategy.state_dict()
-    return {key: state[key] for key in state.keys() - {"evaluator", "probe", "clock", "online"}}
+    return {
+        key: state[key]
+        for key in state.keys() - {"evaluator", "probe", "clock", "online", "settings"}
+    }
 
 
 def test_defaults_are_the_papers():
@@ -104,6 +107,22 @@ def test_exactly_k_updates_for_each_batch_with_the_usual_hooks(name, count):
     assert recorder.calls == HOOKS * 3 * -(-count // 10)
     assert strategy.guard.skipped == 0 and strategy.images == count
     assert all((labels == -1).all() for _, labels, _ in recorder.batches)
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [(32, (2048, 512, 0, 0.01, 1)), (96, (512, 128, 0.5, 0.05, 0))],
+)
+def test_minred_has_the_authors_form_for_each_size(size, expected):
+    strategy = avalanche_ssocl.MinRedStrategy(image_size=size)
+    objective = strategy.objective
+    assert expected == (
+        objective.head.layers[0].out_features,
+        objective.predictor.layers[0].out_features,
+        objective.views.recipes[0].blur_p,
+        strategy.optimizer.defaults["lr"],
+        strategy.model.layer1[0].bn2.weight.max(),
+    )
 
 
 def test_stream_plus_replay_joins_the_batch_to_older_images():
@@ -233,7 +252,7 @@ def test_knn_through_the_stock_metric_agrees_with_scikit_learn(shapes):
 
 
 def test_the_evaluators_own_bank_is_bounded(shapes, monkeypatch):
-    monkeypatch.setattr(avalanche_ssocl.evaluation.probe, "SAMPLE_IMAGES", 50)
+    monkeypatch.setattr(avalanche_ssocl.learning.probe, "SAMPLE_IMAGES", 50)
     benchmark, strategy = online_benchmark(shapes), tiny()
     with pytest.warns(UserWarning, match="knn_bank"):
         strategy.eval(benchmark.test_stream)
@@ -289,8 +308,8 @@ SMALL = {
 
 @pytest.mark.parametrize("buffer", BUFFERS)
 @pytest.mark.parametrize("objective", SMALL)
-def test_any_objective_with_any_buffer(objective, buffer):
-    mode = ("buffer-only", "stream+replay")[len(objective + buffer) % 2]
+@pytest.mark.parametrize("mode", ["buffer-only", "stream+replay"])
+def test_any_objective_with_any_buffer(objective, buffer, mode):
     strategy = tiny(objective=SMALL[objective], buffer=buffer, mode=mode, mem_size=12, rehearsals=1)
     strategy.train(experiences(noise(1)))
     strategy.train(experiences(noise(30)))
@@ -303,10 +322,14 @@ def test_any_objective_with_any_buffer(objective, buffer):
 @pytest.mark.parametrize("name", LABEL_FREE + LABELLED)
 def test_black_and_identical_frames_train_without_nan(name, value, precision):
     strategy = tiny(name, precision=precision)
-    stream = experiences(torch.full((31, 3, 16, 16), value).byte(), torch.zeros(31).long())
-    strategy.train(stream)
-    assert strategy.eval(stream)["Top1/eval_phase/train_stream"] == 1
-    assert getattr(strategy, "guard", None) is None or strategy.guard.skipped == 0
+    frames = torch.full((31, 3, 16, 16), value).byte()
+    strategy.train(experiences(frames, torch.arange(31) % 2))
+    if name in LABELLED:
+        assert strategy.predict(frames, 2).isfinite().all()
+    else:
+        assert strategy.embed(frames).isfinite().all()
+    if name not in ("SLDAStrategy", "OnlineSoftmaxStrategy"):
+        assert (strategy.head if name == "REMINDStrategy" else strategy).guard.skipped == 0
 
 
 class Poison(nn.Module):
@@ -466,7 +489,7 @@ def test_a_fraction_of_an_update_is_spread_evenly_and_resumes(name, rehearsals, 
 def test_the_fast_recipe_scores_a_moving_average_of_its_weights():
     strategy = tiny("FastSSOCLStrategy", rehearsals=1)
     strategy.train(experiences(noise(10)))
-    strategy.clock.train_iterations = 1000
+    strategy.learner.updates = 1000
     before = strategy.encoder.backbone[0][0].weight.clone()
     strategy.train(experiences(noise(10)))
     expected = 0.99 * before + 0.01 * strategy.model[0][0].weight

@@ -12,8 +12,8 @@ from helpers import experiences, tiny
 from torch.utils.data import TensorDataset
 
 from avalanche_ssocl import live_stream, online_benchmark, video_frames
+from avalanche_ssocl.data.images import ArraySource
 from avalanche_ssocl.streams import ORDERS, ImageData, ImageSet, plot_class_mix
-from avalanche_ssocl.streams.images import ArraySource
 
 
 def numbered(labels, **details):

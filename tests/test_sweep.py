@@ -1,14 +1,19 @@
+import inspect
 import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import arguments, refusal, ssocl
+from helpers import QUICK, arguments, refusal, ssocl
 
 from avalanche_ssocl.experiments.cli import main
-from avalanche_ssocl.experiments.grid import read_grid
-from avalanche_ssocl.experiments.sweep import _shard
+from avalanche_ssocl.experiments.commands import COMMANDS
+from avalanche_ssocl.experiments.estimate import Estimator
+from avalanche_ssocl.experiments.grid import Cell, read_grid
+from avalanche_ssocl.experiments.sweeping import _shard
+from avalanche_ssocl.reports.comparisons import lines_over, relative_gains
+from avalanche_ssocl.reports.groups import Group
 
 GRID = """
 [defaults]
@@ -71,7 +76,61 @@ def test_shards_part_the_grid_and_keep_cells_with_their_encoder(swept, tmp_path,
         for cell in filter(lambda cell: cell.parent, shard):
             assert cell.parent in shard and cell.parent.options["seed"] == cell.options["seed"]
     ssocl("sweep", swept / "grid.toml", out=tmp_path / "dry", shard="2/3", dry_run=True)
-    assert "roughly 0:00:" in capsys.readouterr().out and not (tmp_path / "dry").exists()
+    assert "in all, roughly 0:00:" in capsys.readouterr().out and not (tmp_path / "dry").exists()
+
+
+def test_an_estimate_scales_a_trial_to_the_whole_cell(tmp_path, monkeypatch):
+    """With a clock that makes each batch take 3 s, and each scored image a millisecond."""
+
+    def timed(**options):
+        result = real(**options)
+        scored = len(result["curve"]) * (result["bank_size"] + result["test_size"])
+        return result | {"train_seconds": 3 * result["batches"], "eval_seconds": scored / 1000}
+
+    real, timed.__signature__ = COMMANDS["run"], inspect.signature(COMMANDS["run"])
+    timed.__name__ = "run"
+    monkeypatch.setitem(COMMANDS, "run", timed)
+    options = QUICK | {"data": "synthetic", "per_class": 200, "test_size": 500, "eval_every": 50}
+    seconds = Estimator(tmp_path).seconds(Cell("run", options | {"image_size": 8}))
+    assert seconds == pytest.approx(200 * 3 + 5 * 2.5)
+
+
+def group(top1, method="slda", **protocol):
+    protocol = {key.replace("__", " "): value for key, value in protocol.items()}
+    return Group({"method": method, **protocol}, [{"top1": value} for value in top1])
+
+
+def test_lines_against_k_and_relative_gains():
+    runs = [group([k, k + 2], m, setting__rehearsals=k) for m in "ab" for k in (1, 4)]
+    runs.append(group([0], "a", setting__rehearsals=2, setting__lr=0))
+    assert lines_over(runs, "setting rehearsals", "rehearsals") == {m: {1: 2, 4: 5} for m in "ab"}
+    runs = [
+        group([top1], encoder__method=m, encoder__classes=c, encoder__epochs=1, encoder__lr=lr)
+        for m, c, lr, top1 in [
+            ("supervised", 10, 1, 20),
+            ("supervised", 10, 0, 5),
+            ("swav", 10, 1, 30),
+            ("supervised", 25, 1, 40),
+            ("swav", 25, 1, 30),
+        ]
+    ]
+    assert relative_gains(runs) == {"slda on swav": {10: 50, 25: -25}}
+
+
+def test_curves_by_epoch_and_on_the_classes_seen(folder, tmp_path):
+    options = {"data": folder, "backbone": "fastnet-small"}
+    offline = ssocl(
+        "pretrain", method="simsiam", out=tmp_path / "a", epochs=3, eval_every=2, **options
+    )
+    assert [point["epoch"] for point in offline["curve"]] == [0, 2, 3]
+    assert (
+        offline["top1"]
+        == ssocl("eval", encoder=tmp_path / "a", data=folder, out=tmp_path / "e")["top1"]
+    )
+    online = ssocl("run", method="slda", out=tmp_path / "b", batch_size=60, eval_every=1, **options)
+    assert online["top5_seen_mean"] == (100 + online["top5"]) / 2  # Five classes, then ten.
+    ssocl("report", tmp_path / "a", tmp_path / "b", out=tmp_path / "report")
+    assert len(list(tmp_path.glob("report/figures/*classes-seen.png"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -124,7 +183,7 @@ def test_report_averages_seeds_alone_and_keeps_names_as_text(swept, tmp_path):
     assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
     escaped = r"=cmd\textbar{}\textless{}script\textgreater{}\&\$x\_1\$\%"
     assert escaped in (tmp_path / "results.tex").read_text()
-    assert page.count("data:image/png") == len(list(tmp_path.glob("figures/*.pdf"))) == 6
+    assert page.count("data:image/png") == len(list(tmp_path.glob("figures/*.pdf"))) == 7
 
 
 def test_a_report_replaces_an_earlier_one_and_nothing_else(swept, tmp_path, capsys):

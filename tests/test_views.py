@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 import torchvision.transforms.v2.functional as TF
@@ -10,6 +12,7 @@ from avalanche_ssocl.views import (
     BatchedViews,
     PerImageViews,
     Recipe,
+    batched,
     colour,
     geometry,
     lightly_transform,
@@ -23,7 +26,11 @@ def test_colour_changes_equal_torchvision(name):
     images = torch.rand(8, 3, 9, 9)
     images[0], images[1, 1], images[2, 2] = 0.5, images[1, 0], images[2, 1]
     amounts = torch.linspace(-0.45, 0.45, 8)
-    ours = getattr(colour, name)(images, amounts.view(8, 1, 1, 1))
+    each = amounts.view(8, 1, 1, 1)
+    ours = colour.blend(
+        images, 1 + each, each * (name == "contrast"), each * (name == "saturation")
+    )
+    ours = colour.hue(images, each) if name == "hue" else ours
     for image, amount, result in zip(images, amounts.tolist(), ours, strict=True):
         expected = getattr(TF, f"adjust_{name}")(image, amount + (name != "hue"))
         torch.testing.assert_close(result, expected, atol=1e-4, rtol=0)
@@ -66,9 +73,44 @@ def statistics(views):
     return [*views.mean((2, 3)).T, views.std((1, 2, 3)), chroma, edges, tilt]
 
 
-@pytest.mark.parametrize(
-    "preset", ["patches", "moco", "scale", "barlow_twins", "swav", "supervised"]
-)
+def test_each_view_gets_the_four_changes_in_its_own_order():
+    names = ["brightness", "contrast", "saturation", "hue"]
+    orders = torch.tensor(list(itertools.permutations(range(4))))
+    images, amounts = torch.rand(24, 3, 9, 9), 0.8 * torch.rand(24, 4) - 0.4
+    ours = images.clone()
+    batched._jitter(ours, torch.arange(24) != 5, amounts, orders)
+    for row, image in enumerate(images):
+        for kind in orders[row].tolist() if row != 5 else ():
+            image = getattr(TF, f"adjust_{names[kind]}")(image, amounts[row, kind] + (kind != 3))
+        torch.testing.assert_close(ours[row], image, atol=1e-3, rtol=0)
+
+
+def test_the_recipes_are_the_papers():
+    """Count, side, crop area, jitter, and the chances of greyscale, blur and solarisation."""
+
+    def rows(chosen):
+        return [
+            (r.count, r.size, r.area, r.jitter, r.grey_p, r.blur_p, r.solarise_p) for r in chosen
+        ]
+
+    usual, strong = (0.4, 0.4, 0.4, 0.1), (0.8, 0.8, 0.8, 0.2)
+    assert rows(recipes.patches(32)) == [
+        (20, 32, (0.25, 0.25), (0.4, 0.4, 0.4, 0.2), 0.2, 0.1, 0.1)
+    ]
+    assert rows(recipes.moco(224)) == [(2, 224, (0.2, 1), usual, 0.2, 0.5, 0)]
+    assert rows(recipes.barlow_twins(224)) == [
+        (1, 224, (0.08, 1), (0.4, 0.4, 0.2, 0.1), 0.2, blur, solarise)
+        for blur, solarise in ((1, 0), (0.1, 0.2))
+    ]
+    assert rows(recipes.swav(224)) == [
+        (2, 224, (0.14, 1), strong, 0.2, 0.5, 0),
+        (6, 96, (0.05, 0.14), strong, 0.2, 0.5, 0),
+    ]
+    (plain,) = recipes.supervised(224)
+    assert (plain.area, plain.jitter_p, plain.grey_p, plain.flip_p) == ((0.08, 1), 0, 0, 0.5)
+
+
+@pytest.mark.parametrize("preset", ["patches", "moco", "barlow_twins", "swav", "supervised"])
 def test_views_have_the_statistics_of_the_lightly_preset(preset):
     chosen = getattr(recipes, preset)(32)
     count = 1200 // sum(recipe.count for recipe in chosen)

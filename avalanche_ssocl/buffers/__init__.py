@@ -4,6 +4,7 @@ from avalanche_ssocl.buffers.balanced import ClassBalancedStore
 from avalanche_ssocl.buffers.base import Buffer, Embed
 from avalanche_ssocl.buffers.cosine import CosineBuffer
 from avalanche_ssocl.buffers.psa import PSABuffer
+from avalanche_ssocl.buffers.rehearser import Rehearser
 from avalanche_ssocl.buffers.simple import FIFOBuffer, RandomBuffer, ReservoirBuffer
 
 BUFFERS: dict[str, type[Buffer]] = {
@@ -23,5 +24,6 @@ __all__ = [
     "FIFOBuffer",
     "PSABuffer",
     "RandomBuffer",
+    "Rehearser",
     "ReservoirBuffer",
 ]

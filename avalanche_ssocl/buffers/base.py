@@ -8,9 +8,14 @@ import torch
 from torch import Tensor
 
 from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
+from avalanche_ssocl.runtime.device import send
 
 Embed = Callable[[Tensor], Tensor]
 """Maps stored images to ``(n, dim)`` features, without gradients."""
+
+
+def _no_features(images: Tensor) -> Tensor:
+    raise ValueError("this eviction rule needs features: pass embed")
 
 
 class Buffer(ABC):
@@ -46,7 +51,10 @@ class Buffer(ABC):
 
     def __getitem__(self, positions: Tensor | slice) -> list[Tensor]:
         """The fields of the items at ``positions``, as they were added."""
-        return [self.column(str(field))[positions] for field in range(self.n_fields)]
+        columns = [self.column(str(field)) for field in range(self.n_fields)]
+        if isinstance(positions, Tensor):
+            return [column[send(positions, column.device)] for column in columns]
+        return [column[positions] for column in columns]
 
     def column(self, name: str) -> Tensor:
         """A view of one column's filled rows."""
@@ -94,15 +102,17 @@ class Buffer(ABC):
             self._columns[name] = like.new_empty(rows, *like.shape[1:])
             self._columns[name][: min(len(old), self._size)] = old[: self._size]
 
-    def evict(self, embed: Embed) -> None:
+    def evict(self, embed: Embed = _no_features) -> None:
         """Remove the excess. Survivors from the end fill the gaps, so positions change."""
         if self._size <= self.capacity:
             return
         gone = set(self.victims(self._size - self.capacity, embed).tolist())
-        if gaps := sorted(place for place in gone if place < self.capacity):
+        gaps = sorted(place for place in gone if place < self.capacity)
+        if gaps:
             movers = [place for place in range(self.capacity, self._size) if place not in gone]
-            to, origin = torch.tensor([gaps, movers])
+            moves = torch.tensor([gaps, movers])
             for column in self._columns.values():
+                to, origin = send(moves, column.device)
                 column[to] = column[origin]
         self._size = self.capacity
 

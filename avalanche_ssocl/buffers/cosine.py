@@ -5,8 +5,12 @@ import torch
 from torch import Tensor
 
 from avalanche_ssocl.buffers.base import Buffer, Embed
-from avalanche_ssocl.losses.base import unit
+from avalanche_ssocl.runtime.checks import at_least, at_most
+from avalanche_ssocl.runtime.device import send
+from avalanche_ssocl.runtime.tensors import unit
 
+MOMENTUM = 0.5
+"""Imai et al.'s alpha."""
 _BLOCK_VALUES = 2**25
 """The most cosines held at once (128 MiB), so that memory does not grow with the square."""
 
@@ -65,8 +69,10 @@ class CosineBuffer(Buffer):
 
     uses_features = True
 
-    def __init__(self, capacity: int, momentum: float = 0.5) -> None:
+    def __init__(self, capacity: int, momentum: float = MOMENTUM) -> None:
         super().__init__(capacity)
+        at_least(0, momentum=momentum)
+        at_most(1, momentum=momentum)
         self.momentum = momentum
 
     def annotate(self, count: int) -> dict[str, Tensor]:
@@ -82,14 +88,16 @@ class CosineBuffer(Buffer):
         self._columns["feature"] = self._columns["feature"].to(features.device)
         stored = self.column("feature")
         # A first feature meets a zero row, so it is stored as it is.
-        stored[positions] = unit(features.lerp(stored[positions], self.momentum))
+        rows = send(positions, stored.device)
+        stored[rows] = unit(features.lerp(stored[rows], self.momentum))
         self.column("has_feature")[positions] = True
 
     def victims(self, count: int, embed: Embed) -> Tensor:
         has_feature = self.column("has_feature")
         if has_feature.sum() < 2 * count and not has_feature.all():
             missing = (~has_feature).nonzero()[:, 0]
-            self.record(missing, embed(self.images[missing]))
+            self.record(missing, embed(self[missing][0]))
         candidates = has_feature.nonzero()[:, 0]
         candidates = candidates[self.ids[candidates].argsort()]
-        return candidates[most_redundant(self.column("feature")[candidates], count)]
+        features = self.column("feature")
+        return candidates[most_redundant(features[send(candidates, features.device)], count)]

@@ -14,7 +14,7 @@ from avalanche_ssocl.evaluation.diagnostics import (
     LossTerms,
 )
 from avalanche_ssocl.evaluation.forgetting import OnlineForgetting
-from avalanche_ssocl.evaluation.probe import KNNProbe
+from avalanche_ssocl.learning.probe import KNNProbe
 
 __all__ = [
     "BufferContents",

@@ -7,14 +7,16 @@ from avalanche.evaluation.metric_results import MetricValue
 
 from avalanche_ssocl.evaluation.base import (
     ClassAccuracyMetric,
-    ClassTally,
     StreamMetric,
     batch_tasks,
 )
-from avalanche_ssocl.evaluation.probe import KNNProbe
+from avalanche_ssocl.heads import knn
+from avalanche_ssocl.heads.tally import ClassTally
 from avalanche_ssocl.heads.tasks import MOST_CLASSES, share_labels
+from avalanche_ssocl.learning.probe import KNNProbe
+from avalanche_ssocl.learning.roles import LabelFree, SinglePass
 from avalanche_ssocl.models import Features
-from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.taps import Tap
 
 
@@ -28,6 +30,8 @@ class OnlineAccuracy(ClassAccuracyMetric):
         per_class: Also emit ``Top1_Class/LABEL``, or ``Top1_Class/Task001/LABEL`` if tasks share
             label numbers.
     """
+
+    saved = (*ClassAccuracyMetric.saved, "totals")
 
     def __init__(self, per_class: bool = False) -> None:
         super().__init__()
@@ -66,20 +70,30 @@ class KNNAccuracy(StreamMetric):
         feature_layer: Read this layer's output instead.
     """
 
-    def __init__(self, bank: Any, feature_layer: str | None = None) -> None:
+    def __init__(
+        self,
+        bank: Any,
+        feature_layer: str | None = None,
+        k: int = knn.K,
+        temperature: float = knn.TEMPERATURE,
+    ) -> None:
         super().__init__()
-        self.probe, self.feature_layer = KNNProbe(bank), feature_layer
+        self.probe = KNNProbe(bank, k, temperature)
+        self.feature_layer = feature_layer
         self.tally = ClassTally()
-        self._embed: FrozenFeatures | None = None
+        self._embed: Embedder | None = None
         self._tap: Tap | None = None
 
     def before_eval(self, strategy: Any) -> None:
         """Embed the bank."""
         self.tally = ClassTally()
-        self._embed = getattr(strategy, "embed", None) or FrozenFeatures(
-            strategy.model, strategy.device, feature_layer=self._tap or self.feature_layer
-        )
-        classes = getattr(strategy, "class_numbers", None)
+        if isinstance(strategy, LabelFree):
+            self._embed = strategy.embed
+        else:
+            model = strategy.model.to(strategy.device)  # Avalanche moves it only after this hook.
+            layer = self._tap or self.feature_layer
+            self._embed = Embedder(model, strategy.device, feature_layer=layer)
+        classes = strategy.class_numbers if isinstance(strategy, SinglePass) else None
         self.probe.refresh(self._embed, test_stream=strategy.current_eval_stream, classes=classes)
         if isinstance(self._embed.model, Features):
             self._tap = self._embed.model.tap

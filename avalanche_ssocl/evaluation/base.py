@@ -1,5 +1,6 @@
 """What our metrics share."""
 
+import copy
 from typing import Any
 
 import torch
@@ -7,8 +8,11 @@ from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import MetricValue
 from torch import Tensor
 
+from avalanche_ssocl.data.adapters import labels_of
+from avalanche_ssocl.heads.tally import ClassTally
 from avalanche_ssocl.heads.tasks import class_keys
-from avalanche_ssocl.streams.adapters import labels_of
+from avalanche_ssocl.learning.roles import SinglePass
+from avalanche_ssocl.streams.scenario import ImageExperience
 
 
 def batch_tasks(strategy: Any) -> Tensor:
@@ -20,13 +24,16 @@ def batch_tasks(strategy: Any) -> Tensor:
 def _experience_keys(experience: Any) -> Tensor:
     """The class keys in an experience, with its tasks if its dataset lists them."""
     tasks = None
-    if not hasattr(experience, "image_set"):
+    if not isinstance(experience, ImageExperience):
         tasks = getattr(experience.dataset, "targets_task_labels", None)
     return class_keys(labels_of(experience), None if tasks is None else torch.tensor(list(tasks)))
 
 
 class StreamMetric(PluginMetric):
     """A metric that emits plain numbers, which every Avalanche logger can show."""
+
+    saved: tuple[str, ...] = ("latest",)
+    """The attributes that last from one evaluation to the next, and so go into a checkpoint."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,6 +46,15 @@ class StreamMetric(PluginMetric):
     def reset(self) -> None:
         """Forget the values emitted last."""
         self.latest = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The `saved` attributes."""
+        return {name: copy.copy(getattr(self, name)) for name in self.saved}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore `state_dict`."""
+        for name in self.saved:
+            setattr(self, name, copy.deepcopy(state[name]))
 
     def emit(self, strategy: Any, values: dict[str, float]) -> list[MetricValue]:
         """Name ``values`` as Avalanche does: ``Name/detail`` gains the phase and the stream."""
@@ -54,33 +70,10 @@ class StreamMetric(PluginMetric):
         ]
 
 
-class ClassTally:
-    """Top-1 and top-5 hits for each class, by its key; see `heads.tasks`."""
-
-    def __init__(self) -> None:
-        self.rows: dict[int, list[int]] = {}
-
-    def add(self, scores: Tensor, labels: Tensor, tasks: Tensor | None = None) -> None:
-        """Count a batch. A score of minus infinity, which means no vote at all, is no top-5 hit."""
-        values, ranked = scores.sort(dim=1, descending=True, stable=True)
-        hits = ranked[:, :5] == labels[:, None]
-        voted = values[:, :5] > -torch.inf
-        keys = class_keys(labels, tasks).tolist()
-        counts = zip(keys, hits[:, 0].tolist(), (hits & voted).any(dim=1).tolist(), strict=True)
-        for key, first, in_five in counts:
-            row = self.rows.setdefault(key, [0, 0, 0])
-            row[0] += 1
-            row[1] += first
-            row[2] += first or in_five
-
-    def accuracy(self, top5: bool = False, classes: Any = None) -> float:
-        """The share of hits among the images of ``classes``, by default all."""
-        rows = [row for label, row in self.rows.items() if classes is None or label in classes]
-        return sum(row[2 if top5 else 1] for row in rows) / max(1, sum(row[0] for row in rows))
-
-
 class ClassAccuracyMetric(StreamMetric):
     """Tallies each evaluation by class, and notes the classes that the stream has shown."""
+
+    saved = (*StreamMetric.saved, "seen", "evaluations")
 
     def __init__(self) -> None:
         super().__init__()
@@ -91,16 +84,15 @@ class ClassAccuracyMetric(StreamMetric):
 
     def after_training_iteration(self, strategy: Any) -> None:
         """Note the stream's labels, which are not those of replayed items."""
-        labels = getattr(strategy, "stream_labels", None)
-        if labels is not None:
-            keys = class_keys(labels, strategy.stream_tasks)
+        if isinstance(strategy, SinglePass) and strategy.stream_labels is not None:
+            keys = class_keys(strategy.stream_labels, strategy.stream_tasks)
             self.seen |= dict.fromkeys(keys.tolist(), self.evaluations)
 
     after_base_classes = after_training_iteration
 
     def before_training_epoch(self, strategy: Any) -> None:
         """Avalanche's own strategies do not say which items are new, so take the experience's."""
-        if not hasattr(strategy, "stream_labels"):
+        if not isinstance(strategy, SinglePass):
             keys = _experience_keys(strategy.experience)
             self.seen |= dict.fromkeys(keys.tolist(), self.evaluations)
 

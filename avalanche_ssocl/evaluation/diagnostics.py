@@ -4,11 +4,16 @@ from typing import Any
 
 import torch
 from avalanche.evaluation.metric_results import MetricValue
+from avalanche.training.plugins import ReplayPlugin
 from torch import Tensor
 
+from avalanche_ssocl.buffers import Buffer
 from avalanche_ssocl.evaluation.base import StreamMetric
-from avalanche_ssocl.losses.base import unit
+from avalanche_ssocl.learning.roles import LabelFree, SinglePass
+from avalanche_ssocl.plugins import RehearsalPlugin, StoragePolicy
 from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.device import in_float64
+from avalanche_ssocl.runtime.tensors import unit
 
 HISTOGRAM_BINS = 40
 
@@ -20,6 +25,8 @@ class GradientSimilarity(StreamMetric):
     the histogram as ``GradientHistogram/LOWER_EDGE``: the share of updates in each occupied bin.
     It works on Avalanche's own strategies too.
     """
+
+    saved = (*StreamMetric.saved, "previous", "counts", "total")
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,8 +65,8 @@ class LossTerms(StreamMetric):
 
     def after_training_iteration(self, strategy: Any) -> list[MetricValue]:
         """Emit the terms."""
-        terms = getattr(strategy, "loss_terms", {})
-        return self.emit(strategy, {f"LossTerm/{name}": float(v) for name, v in terms.items()})
+        terms = strategy.loss_terms if isinstance(strategy, LabelFree) else {}
+        return self.emit(strategy, {f"LossTerm/{name}": value for name, value in terms.items()})
 
 
 class EffectiveRank(StreamMetric):
@@ -74,8 +81,8 @@ class EffectiveRank(StreamMetric):
 
     def after_eval_iteration(self, strategy: Any) -> None:
         """Add the batch to the features' Gram matrix."""
-        if (features := getattr(strategy, "mb_features", None)) is not None:
-            features = unit(features).double()
+        if isinstance(strategy, SinglePass) and strategy.mb_features is not None:
+            features = in_float64(unit(strategy.mb_features))
             self._gram = features.T @ features + (0 if self._gram is None else self._gram)
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
@@ -88,12 +95,25 @@ class EffectiveRank(StreamMetric):
         return self.emit(strategy, {"EffectiveRank": float(entropy.exp())})
 
 
+def _buffer_of(strategy: Any) -> Buffer | None:
+    """Our strategy's buffer, or one of ours that a plugin holds."""
+    if isinstance(strategy, LabelFree):
+        return strategy.rehearsal.store
+    for plugin in strategy.plugins:
+        replays = isinstance(plugin, ReplayPlugin | RehearsalPlugin)
+        if replays and isinstance(plugin.storage_policy, StoragePolicy):
+            return plugin.storage_policy.store
+    return None
+
+
 class BufferContents(StreamMetric):
     """``BufferClass/LABEL`` counts, and ``BufferAge``: the mean number of later arrivals.
 
     Args:
         every: Emit after this many stream batches, as well as at each evaluation.
     """
+
+    saved = (*StreamMetric.saved, "known")
 
     def __init__(self, every: int = 10) -> None:
         super().__init__()
@@ -102,11 +122,10 @@ class BufferContents(StreamMetric):
         self.known: dict[int, int] = {}
 
     def _values(self, strategy: Any) -> list[MetricValue]:
-        stores = [p.storage_policy for p in strategy.plugins if hasattr(p, "storage_policy")]
-        store = getattr(stores[0], "store", None) if stores else None
+        store = _buffer_of(strategy)
         if not store:
             return []
-        labels = strategy.probe.buffer_labels if store.n_fields == 1 else store[:][1]
+        labels = strategy.probe.buffer_labels if isinstance(strategy, LabelFree) else store[:][1]
         classes, counts = labels[labels >= 0].unique(return_counts=True)
         self.known = dict.fromkeys(self.known, 0) | dict(
             zip(classes.tolist(), counts.tolist(), strict=True)

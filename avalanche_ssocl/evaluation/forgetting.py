@@ -43,6 +43,7 @@ class OnlineForgetting(ClassAccuracyMetric):
     """
 
     name, sign = "Forgetting", 1
+    saved = (*ClassAccuracyMetric.saved, "references")
 
     def __init__(self) -> None:
         super().__init__()

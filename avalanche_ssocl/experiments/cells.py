@@ -1,17 +1,40 @@
 """Checking a sweep's cells against the data and encoders that they name today."""
 
-from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
-from avalanche_ssocl.experiments.cli import parse
+from avalanche_ssocl.data.catalogue import is_video
 from avalanche_ssocl.experiments.grid import Cell
-from avalanche_ssocl.experiments.inputs import data_digest, encoder_digest, open_data
-from avalanche_ssocl.experiments.options import LABEL_METHODS
+from avalanche_ssocl.experiments.inputs import DataChoice, encoder_digest
+from avalanche_ssocl.experiments.method_choice import choose_method
 from avalanche_ssocl.models.storage import encoder_is_intact, load_encoder
+from avalanche_ssocl.runtime.choices import RUN_SETTINGS
 from avalanche_ssocl.runtime.formats import read_result
-from avalanche_ssocl.streams.catalogue import is_video
+from avalanche_ssocl.strategies.settings import as_data, choose
 
-_DATA_OPTIONS = ("data", "root", "unlabelled", "holdout", "per_class", "test_size", "image_size")
+
+def data_of(arguments: dict[str, Any]) -> DataChoice:
+    """The images that a command with these arguments uses."""
+    return DataChoice(
+        **{k: v for k, v in arguments.items() if k in DataChoice.__dataclass_fields__}
+    )
+
+
+def _has_todays_settings(arguments: dict[str, Any], result: dict[str, Any]) -> bool:
+    """Whether none of the method's defaults has changed since a run ended."""
+    method, _ = choose_method(arguments)
+    config = result["config"]
+    if "format" not in config:  # A run of format 1 keeps the defaults of its time.
+        return True
+    given = method.strategy.for_order.get(config["order"], {}) | method.settings
+    given |= {"train_mb_size": config["batch_size"], "evaluator": None}
+    for name, value in method.strategy(**given).arguments.items():
+        value = as_data(choose(value, result["image_size"], config["encoder"] is not None))
+        stored = result["settings"].get(name)
+        settled = stored is not None and value not in (None, "auto") and name not in RUN_SETTINGS
+        if settled and stored != value:
+            return False
+    return True
 
 
 class CellChecker:
@@ -24,16 +47,13 @@ class CellChecker:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.problems: dict[str, str] = {}
-        self._data: dict[tuple[object, ...], str] = {}
+        self._data: dict[DataChoice, str] = {}
         self._encoders: dict[str, str] = {}
 
-    def _data_digest(self, args: Namespace) -> str:
-        key = tuple(vars(args).get(name) or None for name in _DATA_OPTIONS)
-        if key not in self._data:
-            fresh = Namespace(**vars(args) | {"out": None})
-            data = None if is_video(args.data) else open_data(fresh, None)
-            self._data[key] = data_digest(args, data)
-        return self._data[key]
+    def _data_digest(self, images: DataChoice) -> str:
+        if images not in self._data:
+            self._data[images] = images.digest(None if is_video(images.data) else images.open())
+        return self._data[images]
 
     def _encoder_digest(self, source: str) -> str:
         if source not in self._encoders:
@@ -42,21 +62,22 @@ class CellChecker:
 
     def is_finished(self, cell: Cell) -> bool:
         """Whether its result is whole and is for these inputs. If not, its command says why."""
-        args, folder = parse(cell.arguments(self.out)), self.out / cell.name
+        arguments = cell.arguments(self.out)
         try:
-            digest = self._data_digest(args)
-        except (OSError, ValueError) as error:
+            digest = self._data_digest(data_of(arguments))
+        except (OSError, ValueError, ImportError) as error:
             self.problems[str(error)] = cell.name
             return False
         try:
-            config = (read_result(folder) or {}).get("config", {})
-            if config.get("data_digest") != digest:
+            result = read_result(arguments["out"])
+            if result is None or result["config"]["data_digest"] != digest:
                 return False
-            if "encoder_digest" in config and config["encoder_digest"] != self._encoder_digest(
-                args.encoder
-            ):
+            stored = result["config"].get("encoder_digest")
+            if stored is not None and stored != self._encoder_digest(str(arguments["encoder"])):
                 return False
         except (OSError, ValueError):
             return False
-        saves_encoder = cell.command != "eval" and args.method not in LABEL_METHODS
-        return not saves_encoder or encoder_is_intact(folder)
+        if cell.command == "run" and not _has_todays_settings(arguments, result):
+            return False
+        saves_encoder = "skipped_updates" in result
+        return not saves_encoder or encoder_is_intact(arguments["out"])

@@ -1,37 +1,56 @@
-"""The ``ssocl`` command."""
+"""The ``ssocl`` command, which calls the functions of `commands`."""
 
 import argparse
+import ast
 import functools
-import importlib
-import logging
-import os
-import signal
-import sys
-import warnings
+import inspect
+import json
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from avalanche_ssocl import __version__
-from avalanche_ssocl.experiments.options import OPTIONS, check_method_options, flag
-from avalanche_ssocl.runtime.checks import at_least, at_most
-from avalanche_ssocl.runtime.console import Forgiving, is_first_rank
-from avalanche_ssocl.runtime.names import printable
-
-COMMANDS = {
-    "demo": "learn from a small stream in about two minutes",
-    "run": "learn from one pass over a stream",
-    "pretrain": "pre-train an encoder offline",
-    "eval": "score an encoder by k-NN or a linear probe",
-    "embed": "write the features of a folder of images",
-    "sweep": "run a grid of experiments",
-    "report": "turn run folders into a page, tables and figures",
-}
-_MOST_PIXELS = 2**30
+from avalanche_ssocl.experiments.commands import COMMANDS
+from avalanche_ssocl.experiments.options import check_options, defaults_of, flag, options_of
+from avalanche_ssocl.experiments.process import exit_status, set_up_process
+from avalanche_ssocl.experiments.summaries import SUMMARIES
+from avalanche_ssocl.runtime.console import say
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """Read ``KEY=VALUE``. The value is JSON or a Python literal, or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals or not value:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
+    key = key.strip().replace("-", "_")
+    for read in (json.loads, ast.literal_eval):
+        try:
+            return key, read(value)
+        except (ValueError, SyntaxError):
+            continue
+    return key, value
+
+
+def _add_options(parser: argparse.ArgumentParser, command: Any) -> None:
+    defaults = defaults_of(command)
+    for name, option in options_of(command).items():
+        default = defaults[name]
+        # Only the demo has a folder of its own: elsewhere, work without one would be lost.
+        needs_out = name == "out" and command is not COMMANDS["demo"]
+        required = default is inspect.Parameter.empty or needs_out
+        shown = f" (default: {default})" if not required and default not in (None, "") else ""
+        spec: dict[str, Any] = {"required": required, "help": option.help + shown}
+        if option.kind is bool:
+            spec = {"action": "store_true", "help": option.help}
+        elif isinstance(option.kind, type):
+            spec |= {"type": option.kind, "metavar": "N" if option.kind is int else None}
+        else:
+            spec["choices"] = option.kind
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, **spec)
 
 
 @functools.cache
@@ -40,92 +59,45 @@ def _parser() -> argparse.ArgumentParser:
         prog="ssocl", description="Learn from image streams seen once, without labels."
     )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    parsers = {
-        name: commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        for name, about in COMMANDS.items()
-    }
-    for command, options in OPTIONS.items():
-        for name, option in options.items():
-            shown = "" if option.default is None else f" (default: {option.default})"
-            spec: dict[str, Any] = {"default": option.default, "required": option.required}
-            if option.kind is bool:
-                spec = {"action": "store_true"}
-            elif isinstance(option.kind, type):
-                spec |= {"type": option.kind, "metavar": "N" if option.kind is int else None}
-            else:
-                spec["choices"] = option.kind
-            parsers[command].add_argument(flag(name), help=option.help + shown, **spec)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {}
+    for name, command in COMMANDS.items():
+        about = (command.__doc__ or "").partition("\n")[0]
+        parsers[name] = subparsers.add_parser(
+            name, help=about, description=about, allow_abbrev=False
+        )
+        _add_options(parsers[name], command)
+    parsers["run"].add_argument(
+        "--set",
+        action="append",
+        type=_setting,
+        default=argparse.SUPPRESS,
+        metavar="KEY=VALUE",
+        help="any argument of the method's constructor; may be repeated",
+    )
     parsers["sweep"].add_argument("grid", help="a TOML file")
-    parsers["sweep"].add_argument("--out", required=True, help="the folder for every run")
-    parsers["sweep"].add_argument("--shard", default="1/1", help="I/N runs the I-th of N parts")
-    parsers["sweep"].add_argument("--dry-run", action="store_true", help="only list and estimate")
     parsers["report"].add_argument("folders", nargs="+", help="runs, or folders that hold runs")
-    parsers["report"].add_argument("--out", required=True, help="the folder for the report")
     return parser
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """Read and check a command line."""
-    args = _parser().parse_args(arguments)
-    if empty := [name for name, value in vars(args).items() if value == ""]:
-        raise ValueError(f"{flag(empty[0])} is empty")
-    for name, option in OPTIONS.get(args.command, {}).items():
-        if option.minimum is not None:
-            at_least(option.minimum, **{flag(name): getattr(args, name)})
-        if option.maximum is not None:
-            at_most(option.maximum, **{flag(name): getattr(args, name)})
-    check_method_options(args)
-    return args
+def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
+    """Read and check a command line. Returns the command's name, and its function's arguments."""
+    options = vars(_parser().parse_args(arguments))
+    name = options.pop("command")
+    if "set" in options:
+        options["settings"] = dict(options.pop("set"))
+    check_options(COMMANDS[name], options, flag)
+    return name, options
 
 
-def _show_messages() -> None:
-    """Print our own notes on the first rank, and keep libraries' notices out of the way."""
-    warnings.filterwarnings("ignore", module="qpsolvers")
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    log = logging.getLogger("avalanche_ssocl")
-    log.handlers, log.propagate = [logging.StreamHandler(Forgiving(sys.stderr))], False
-    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
-
-
-def _allow_large_photos() -> None:
-    """Pillow's own limit is below a 200-megapixel phone's. It refuses at twice this setting."""
-    from PIL import Image
-
-    Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2
-
-
-def say(text: str) -> None:
-    """Print a result, once however many ranks there are."""
-    if is_first_rank():
-        Forgiving(sys.stdout).write(printable(text) + "\n")
-
-
-def _complain(text: str) -> None:
-    Forgiving(sys.stderr).write(f"ssocl: {printable(text)}\n")
+def _execute(arguments: Sequence[str] | None) -> None:
+    name, options = parse(arguments)
+    set_up_process()
+    returned = COMMANDS[name](**options)
+    if name in SUMMARIES:
+        say(SUMMARIES[name](returned, options["out"]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status. ``SSOCL_DEBUG=1`` shows tracebacks."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        args = parse(arguments)
-        _show_messages()
-        _allow_large_photos()
-        # Huge pages spare Linux a page fault for every 4 KiB of activations. torch reads this once.
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        name = {"eval": "evaluate"}.get(args.command, args.command)
-        importlib.import_module(f"avalanche_ssocl.experiments.{name}").main(args)
-    except KeyboardInterrupt as stop:
-        _complain(f"stopped; {str(stop) or 'run the same command to resume'}")
-        return 130
-    except Exception as error:
-        if os.environ.get("SSOCL_DEBUG"):
-            raise
-        ours = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
-        kind = "" if isinstance(error, ours) else f"{type(error).__name__}: "
-        _complain(f"error: {kind}{' '.join(str(error).split())}")
-        return 2
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-    return 0
+    """Run a command, and return its exit status."""
+    return exit_status(functools.partial(_execute, arguments))

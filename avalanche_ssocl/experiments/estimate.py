@@ -1,97 +1,113 @@
-"""A rough time for a sweep's cells: their arithmetic, over this machine's measured rate."""
+"""How long a sweep's cells will take, from timing a little of each."""
 
-import functools
-import time
+import contextlib
+import io
+import logging
+import math
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-import avalanche_ssocl
-from avalanche_ssocl.experiments.cli import parse
+from avalanche_ssocl.data import ImageData
+from avalanche_ssocl.data.catalogue import is_video
+from avalanche_ssocl.experiments.cells import data_of
+from avalanche_ssocl.experiments.commands import COMMANDS
 from avalanche_ssocl.experiments.grid import Cell
-from avalanche_ssocl.experiments.methods import STRATEGIES
-from avalanche_ssocl.experiments.options import LABEL_METHODS
-from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.models.backbones import named_backbone
-from avalanche_ssocl.pretraining import METHODS
-from avalanche_ssocl.runtime.device import autocast, resolve_device, resolve_precision
-from avalanche_ssocl.streams import load_data
+from avalanche_ssocl.experiments.inputs import DataChoice
+from avalanche_ssocl.experiments.offline import Schedule
+from avalanche_ssocl.experiments.options import defaults_of
+from avalanche_ssocl.runtime.formats import read_result
 
-_TRAINING = 3
-"""A forward and backward pass, in forward passes."""
-_PRETRAINING_VIEWS = {"supervised": 1, "supervised-lt": 1, "supervised-sa": 3.1, "swav": 3.1}
-_PRETRAINING_VIEWS |= {"moco-v2": 1.3, "barlow-twins": 2, "mcc": 20}
-_HEAD_FLOPS = dict.fromkeys(("ssocl", "emp-ssl"), 2 * 4096 * (512 + 4096 + 1024))
-"""For each view. The other methods' heads are too small to matter."""
-_REMIND_IMAGES = 51 * _TRAINING / 8
-"""A step trains 51 maps on about an eighth of the network."""
-_VIEW_COST = {"ssocl-fast": 0.56 / 4, "scale": 2.5}
-"""Against a full-size view of one stream batch: fewer and smaller, or replay and a teacher too."""
-_START_SECONDS = 2
+SAMPLE_IMAGES = 1000
+"""A trial uses about this many training images, and a quarter as many test images."""
+SLOW_SECONDS = 2
+"""A first batch that takes longer than this is trial enough."""
+FEW_BATCHES = 10
+_SAME_COST = ("out", "seed", "class_order_seed", "order", "encoder")
 
 
-@functools.cache
-def _flops(backbone: str, size: int) -> int:
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        named_backbone(backbone, size, 0).eval()(torch.zeros(1, 3, size, size))
-    return counter.get_total_flops()
+def _shorter(limit: int | None, count: int) -> int:
+    return count if limit is None else min(limit, count)
 
 
-@functools.cache
-def _rate(backbone: str, device_name: str | None, precision: str) -> float:
-    """Narrow networks reach less of a processor's rate, so they are timed apart."""
-    device, backbone = resolve_device(device_name), backbone.replace("resnet18", "fastnet")
-    encoder = Encoder(named_backbone(backbone, 32, 0), 32).to(device)
-    batch = 2000 if device.type == "cuda" else 100
-    for _ in range(2):
-        started = time.perf_counter()
-        with autocast(device, resolve_precision(precision, device)):
-            encoder.encode(encoder.test_pattern(32, batch)).sum().backward()
-        next(encoder.parameters()).sum().item()
-    return _TRAINING * batch * _flops(backbone, 32) / (time.perf_counter() - started)
+class Estimator:
+    """Runs cut-down cells inside the folder ``scratch``. Cells that cost alike share a trial."""
 
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self._data: dict[DataChoice, ImageData] = {}
+        self._trials: dict[str, tuple[Path, float]] = {}
 
-@functools.cache
-def _shape(data: str, root: str | None, size: int | None, unlabelled: bool) -> tuple[int, ...]:
-    found = load_data(data, root, size, unlabelled=unlabelled)
-    return len(found.train), len(found.test or ()), max(1, len(found.classes)), found.image_size
+    def seconds(self, cell: Cell) -> float:
+        """The time of the whole cell. A video, of unknown length, counts for a few batches."""
+        return self._trial(cell)[1]
 
+    def _trial(self, cell: Cell) -> tuple[Path, float]:
+        """The trial's folder, and the time that it projects."""
+        arguments = cell.arguments(self.scratch)
+        if cell.parent:
+            arguments["encoder"] = self._trial(cell.parent)[0]
+        costly = {key: value for key, value in arguments.items() if key not in _SAME_COST}
+        key = repr((cell.command, costly, arguments.get("encoder")))
+        if key not in self._trials:
+            trial = {"run": self._run, "pretrain": self._pretrain, "eval": self._evaluate}
+            logging.disable(logging.INFO)
+            try:
+                with contextlib.redirect_stderr(io.StringIO()):
+                    self._trials[key] = trial[cell.command](arguments)
+            finally:
+                logging.disable(logging.NOTSET)
+        return self._trials[key]
 
-def estimate_seconds(cell: Cell) -> float:
-    """Good to a factor of two or three. A video, whose length is unknown, counts as nothing."""
-    args, origin = parse(cell.arguments(Path())), cell.origin.options
-    public = "encoder" in origin and not Path(origin["encoder"]).is_dir()
-    size = args.image_size or origin.get("image_size") or (224 if public else None)
-    unlabelled = bool(vars(args).get("unlabelled"))
-    try:
-        train, test, classes, size = _shape(args.data, args.root, size, unlabelled)
-    except (OSError, ValueError):
-        return 0.0
-    train = min(train, classes * (args.per_class or train))
-    fast = origin.get("method") == "ssocl-fast" and not public
-    backbone = origin.get("backbone", "fastnet" if fast else "resnet18")
-    flops, rate = _flops(backbone, size), _rate(backbone, args.device, args.precision)
-    if cell.command == "pretrain":
-        epochs = METHODS[args.method].epochs if args.epochs is None else args.epochs
-        share = (args.classes or classes) / classes
-        passes = train * share * epochs * _TRAINING * _PRETRAINING_VIEWS[args.method]
-        return _START_SECONDS + passes * flops / rate
-    test = min(test, args.holdout or args.test_size or test)
-    passes = min(train, args.bank_size or train) + test
-    if cell.command == "run":
-        streamed = min(train, args.batch_size * (args.max_batches or train))
-        evaluations = 2 + (streamed / args.batch_size // args.eval_every if args.eval_every else 0)
-        if args.method in LABEL_METHODS:
-            passes += (
-                streamed * _REMIND_IMAGES + evaluations * test if args.method == "remind" else 0
-            )
-        else:
-            method = getattr(avalanche_ssocl, STRATEGIES[args.method])
-            updates = args.rehearsals or (
-                1 if args.method == "simsiam" else method.default_rehearsals
-            )
-            views = (args.views or method.default_views) * _VIEW_COST.get(args.method, 1)
-            views *= 1 + _HEAD_FLOPS.get(args.method, 0) / flops
-            passes = evaluations * passes + streamed * updates * views * _TRAINING
-    return _START_SECONDS + passes * flops / rate
+    def _open(self, arguments: dict[str, Any]) -> tuple[ImageData, dict[str, Any]]:
+        """The cell's data, and the options that cut it down to a sample."""
+        images = data_of(arguments)
+        if images not in self._data:
+            self._data[images] = images.open()
+        data = self._data[images]
+        per_class = math.ceil(SAMPLE_IMAGES / max(1, arguments.get("classes", len(data.classes))))
+        return data, {"per_class": _shorter(images.per_class, per_class)}
+
+    def _scoring_seconds(
+        self, arguments: dict[str, Any], data: ImageData, result: dict[str, Any]
+    ) -> float:
+        """One evaluation of all of ``data``, from those of a sample."""
+        if not data.test:
+            return 0.0
+        bank = _shorter(arguments.get("bank_size"), len(data.train)) if result["bank_size"] else 0
+        scored = (result["bank_size"] or 0) + result["test_size"]
+        each: float = result["eval_seconds"] / len(result.get("curve", [None])) / scored
+        return each * (bank + len(data.test))
+
+    def _run(self, arguments: dict[str, Any]) -> tuple[Path, float]:
+        if is_video(arguments["data"]):
+            result = COMMANDS["run"](**arguments | {"max_batches": FEW_BATCHES})
+            return arguments["out"], result["train_seconds"]
+        data, sample = self._open(arguments)
+        sample |= {"test_size": SAMPLE_IMAGES // 4, "eval_every": None, "cache": "none"}
+        for batches in (1, FEW_BATCHES):
+            out = arguments["out"] / str(batches)
+            result = COMMANDS["run"](**arguments | sample | {"max_batches": batches, "out": out})
+            if result["train_seconds"] > SLOW_SECONDS:
+                break
+        batch_size = (defaults_of(COMMANDS["run"]) | arguments)["batch_size"]
+        total = _shorter(arguments.get("max_batches"), math.ceil(len(data.train) / batch_size))
+        evaluations = 2 + (total - 1) // arguments.get("eval_every", total)
+        training = result["train_seconds"] / max(1, result["batches"]) * total
+        return out, training + evaluations * self._scoring_seconds(arguments, data, result)
+
+    def _pretrain(self, arguments: dict[str, Any]) -> tuple[Path, float]:
+        data, sample = self._open(arguments)
+        COMMANDS["pretrain"](**arguments | sample | {"epochs": 1, "eval_every": None})
+        result = read_result(arguments["out"])
+        assert result is not None
+        share = len(result["classes"]) / len(data.classes) if data.classes else 1
+        schedule = Schedule(arguments["method"], arguments.get("epochs"), None, None, None)
+        epochs = schedule.budget(len(data.train), len(data.classes), data.image_size).epochs
+        each = result["train_seconds"] / (result["updates"] * result["config"]["batch_size"])
+        return arguments["out"], each * share * len(data.train) * epochs
+
+    def _evaluate(self, arguments: dict[str, Any]) -> tuple[Path, float]:
+        data, sample = self._open(arguments)
+        sample |= {"test_size": SAMPLE_IMAGES // 4, "cache": "none"}
+        result = COMMANDS["eval"](**arguments | sample)
+        return arguments["out"], self._scoring_seconds(arguments, data, result)

@@ -1,64 +1,93 @@
-"""Turning the options that commands share into encoders, data and a run's identity."""
+"""What commands share: opening encoders and data, and saying what a run was made from."""
 
-from argparse import Namespace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from avalanche_ssocl.experiments.options import INCIDENTAL
+from avalanche_ssocl.data import ImageData, load_data
+from avalanche_ssocl.data.catalogue import describe
+from avalanche_ssocl.data.classes import training_names
+from avalanche_ssocl.data.content import VIDEO_PIECES, file_key
+from avalanche_ssocl.data.first_release import names_digest
 from avalanche_ssocl.models import Encoder, load_encoder
 from avalanche_ssocl.models.cache import FeatureCache, default_cache_path, weights_digest
 from avalanche_ssocl.runtime.console import tell
+from avalanche_ssocl.runtime.first_settings import with_settings
 from avalanche_ssocl.runtime.formats import read_config
-from avalanche_ssocl.streams import ImageData, load_data
-from avalanche_ssocl.streams.catalogue import describe
-from avalanche_ssocl.streams.classes import training_names
-from avalanche_ssocl.streams.content import VIDEO_PIECES, file_key
-from avalanche_ssocl.streams.first_release import began_in_first_release, names_digest
-from avalanche_ssocl.views.framing import as_framing
-from avalanche_ssocl.views.recipes import SMALL_IMAGE
+from avalanche_ssocl.views.framing import SMALL_IMAGE, Framing, as_framing
 
 
-def open_encoder(args: Namespace) -> Encoder | None:
+@dataclass(frozen=True)
+class DataChoice:
+    """Which images a command uses; see `online_benchmark`."""
+
+    data: Any
+    root: str | Path | None = None
+    per_class: int | None = None
+    image_size: int | None = None
+    framing: Framing | str | None = None
+    holdout: int | None = None
+    test_size: int | None = None
+    unlabelled: bool = False
+
+    def open(
+        self, size: int | None = None, framing: Framing | None = None, first_release: bool = False
+    ) -> ImageData:
+        """The images, at a network's ``size`` and ``framing`` unless others were chosen."""
+        size, framing = self.image_size or size, as_framing(self.framing) or framing
+        found = load_data(self.data, self.root, size, framing, self.unlabelled, first_release)
+        return found.select(self.holdout, self.per_class, self.test_size)
+
+    def digest(self, images: ImageData | None) -> str:
+        """A hash of the content of ``images``, or of the video if there are none."""
+        if images is not None:
+            return images.digest()
+        key = file_key(str(Path(self.data).expanduser()), VIDEO_PIECES)
+        return key.to_bytes(8, "little", signed=True).hex()[:12]
+
+    def config(self, images: ImageData | None, first_release: bool) -> dict[str, Any]:
+        """Its entries of ``config.json``, with a hash that notices changed images."""
+        if first_release:
+            digest = None if images is None else names_digest(images)
+        else:
+            digest = self.digest(images)
+        entries = vars(self) | describe(self.data, self.root, digest, first_release)
+        # Options that were left alone are None, as in folders from before they existed.
+        return entries | {
+            "framing": self.framing and str(self.framing),
+            "unlabelled": self.unlabelled or None,
+        }
+
+
+def open_encoder(source: str | Path, size: int | None, framing: Framing | str | None) -> Encoder:
     """The encoder that ``--encoder`` names, with any ``--image-size`` and ``--framing``."""
-    if args.encoder is None:
-        return None
-    encoder = load_encoder(args.encoder, image_size=args.image_size)
-    encoder.framing = as_framing(args.framing) or encoder.framing
+    encoder = load_encoder(source, image_size=size)
+    encoder.framing = as_framing(framing) or encoder.framing
     tap = "the readout" if encoder.readout is not None else encoder.features.tap
-    width = encoder.dim if encoder.readout is None else len(encoder.readout.centre)
-    tell(f"features: {tap}, {width:,} wide")
+    tell(f"features: {tap}, {encoder.width:,} wide")
     return encoder
 
 
-def open_data(args: Namespace, encoder: Encoder | None) -> ImageData:
-    """The data at the encoder's size, after ``--holdout``, ``--per-class`` and ``--test-size``."""
-    size, framing = (encoder.size, encoder.framing) if encoder else (args.image_size, args.framing)
-    unlabelled, first_release = vars(args).get("unlabelled"), began_in_first_release(args.out)
-    data = load_data(args.data, args.root, size, framing, bool(unlabelled), first_release)
-    data = data.select(args.holdout, args.per_class, vars(args).get("test_size"))
-    if encoder is not None and not first_release:
-        _refuse_unrecorded_leak(args, encoder, data)
-    return data
-
-
-def _refuse_unrecorded_leak(args: Namespace, encoder: Encoder, data: ImageData) -> None:
+def refuse_unrecorded_leak(
+    source: str | Path, encoder: Encoder, data: ImageData, holdout: int | None
+) -> None:
     """An encoder of format 1 does not list its training images, so go by its ``config.json``."""
-    origin = read_config(Path(args.encoder)) or {}
+    origin = read_config(Path(source)) or {}
     if "format" in origin or not str(origin.get("method")).startswith("supervised"):
         return
     same_data = bool(base_classes(encoder, data))
     cut_from_training = data.test is not None and data.test.source is data.train.source
-    same_cut = data.independent and origin["holdout"] == args.holdout
+    same_cut = data.independent and origin["holdout"] == holdout
     if same_data and cut_from_training and not same_cut:
         raise ValueError(
-            f"{args.encoder} was trained on {origin['data']} with its labels, and the test images"
+            f"{source} was trained on {origin['data']} with its labels, and the test images"
             " would be held out of those same classes: use a test folder, or pre-train again"
         )
 
 
-def open_cache(args: Namespace) -> FeatureCache | None:
+def open_cache(cache: str | Path | None) -> FeatureCache | None:
     """The feature cache that ``--cache`` names."""
-    return None if args.cache == "none" else FeatureCache(args.cache or default_cache_path())
+    return None if cache == "none" else FeatureCache(cache or default_cache_path())
 
 
 def eval_batch_size(image_size: int) -> int:
@@ -74,45 +103,37 @@ def base_classes(encoder: Encoder | None, data: ImageData) -> list[int]:
     return [data.classes.index(name) for name in names]
 
 
-def data_digest(args: Namespace, data: ImageData | None) -> str:
-    """A hash of the content of ``data``, or of the video that ``--data`` names."""
-    if data is not None:
-        return data.digest()
-    key = file_key(str(Path(args.data).expanduser()), VIDEO_PIECES)
-    return key.to_bytes(8, "little", signed=True).hex()[:12]
-
-
 def encoder_digest(encoder: Encoder) -> str:
     """A hash of the encoder's weights."""
     return weights_digest(encoder).hex()[:12]
 
 
-def identity(args: Namespace, data: ImageData | None, encoder: Encoder | None) -> dict[str, Any]:
-    """The options that define a run, with hashes that notice changed data or weights."""
-    config = {name: value for name, value in vars(args).items() if name not in INCIDENTAL}
-    if "unlabelled" in config:
-        config["unlabelled"] = config["unlabelled"] or None  # As in folders from before it existed.
-    if began_in_first_release(args.out):
-        digest = names_digest(data) if data else None
-        config |= describe(args.data, args.root, digest, first_release=True)
-    else:
-        config |= describe(args.data, args.root, data_digest(args, data), first_release=False)
-    if encoder is not None:
-        path = Path(args.encoder)
-        config["encoder"] = str(path.resolve()) if path.exists() else args.encoder
-        config["encoder_digest"] = encoder_digest(encoder)
-        if origin := read_config(path):
-            config["encoder_origin"] = _origin(origin)
+def encoder_config(
+    source: str | Path | None, encoder: Encoder | None, first_release: bool
+) -> dict[str, Any]:
+    """The entries of ``config.json`` that say which encoder a run started from."""
+    if source is None or encoder is None:
+        return {"encoder": None}
+    path = Path(source)
+    config: dict[str, Any] = {
+        "encoder": str(path.resolve()) if path.exists() else str(source),
+        "encoder_digest": encoder_digest(encoder),
+    }
+    origin = read_config(path)
+    if origin is not None:
+        config["encoder_origin"] = _origin(origin if first_release else with_settings(origin))
     return config
 
 
 def _origin(config: dict[str, Any]) -> dict[str, Any]:
     """How an encoder was made, without what follows from its seed, so that reports can group."""
     seeded = ["seed", "root", "images", "encoder_origin"]
-    seeded += (
-        [] if "format" in config else ["data_digest"]
-    )  # Format 1's covered the seed's classes.
+    if "format" not in config:  # Format 1's digest covered the classes that the seed picked.
+        seeded.append("data_digest")
     origin = {key: value for key, value in config.items() if key not in seeded}
-    if earlier := config.get("encoder_origin"):
+    if "settings" in origin:
+        origin["settings"] = {k: v for k, v in origin["settings"].items() if k != "seed"}
+    earlier = config.get("encoder_origin")
+    if earlier:
         origin |= {"encoder": str(earlier), "encoder_digest": None}
     return origin | {"data": Path(config["data"]).name}

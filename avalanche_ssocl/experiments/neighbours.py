@@ -5,19 +5,20 @@ from pathlib import Path
 import torch
 from torchvision.utils import save_image
 
-from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
-from avalanche_ssocl.streams import ImageData
-from avalanche_ssocl.streams.data import balanced_sample
+from avalanche_ssocl.data import ImageData
+from avalanche_ssocl.data.dataset import balanced_sample
+from avalanche_ssocl.learning.roles import LabelFree
 from avalanche_ssocl.views.framing import fit
 from avalanche_ssocl.views.pixels import to_float
 
 QUERIES, NEIGHBOURS, SIDE = 10, 9, 64
 
 
-def save_neighbours(strategy: SelfSupervisedStrategy, data: ImageData, folder: Path) -> None:
+def save_neighbours(strategy: LabelFree, data: ImageData, folder: Path) -> None:
     """Write ``neighbours.png``: each row is a test image, then its neighbours, nearest first."""
     assert data.test is not None
-    if not len(queries := balanced_sample(data.test, QUERIES).read().x):
+    queries = balanced_sample(data.test, QUERIES).read().x
+    if not len(queries):
         return
     rows = strategy.probe.neighbours(strategy.embed(queries), NEIGHBOURS)
     lines = [

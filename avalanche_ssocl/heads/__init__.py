@@ -2,7 +2,7 @@
 
 from avalanche_ssocl.heads.base import OnlineHead
 from avalanche_ssocl.heads.knn import knn_scores
-from avalanche_ssocl.heads.linear import fit_linear_probe
+from avalanche_ssocl.heads.linear import fit_linear_probe, solve_linear_probe
 from avalanche_ssocl.heads.quantiser import Quantiser
 from avalanche_ssocl.heads.remind import REMIND
 from avalanche_ssocl.heads.slda import SLDA
@@ -16,4 +16,5 @@ __all__ = [
     "Quantiser",
     "fit_linear_probe",
     "knn_scores",
+    "solve_linear_probe",
 ]

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from avalanche_ssocl.heads.tasks import in_task, label_of, share_labels
-from avalanche_ssocl.optim.guard import all_finite
+from avalanche_ssocl.runtime.files import Stateful
+from avalanche_ssocl.runtime.tensors import all_finite
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 """Starts a pass over ``(features, labels)`` batches."""
@@ -28,8 +29,8 @@ class OnlineHead(ABC):
     """
 
     feature_axes = 1
-    streams_base = True
-    """Whether the base classes are streamed after `fit_base`, like any others."""
+    on_host = True
+    """Whether it learns on the CPU, where small steps are quicker than a GPU's launches."""
     saved: tuple[str, ...] = ()
     """The attributes that `state_dict` holds."""
 
@@ -47,6 +48,10 @@ class OnlineHead(ABC):
 
     def fit_base(self, batches: Batches) -> None:  # noqa: B027
         """Initialise from the base classes, offline."""
+
+    def stored_counts(self) -> list[int] | None:
+        """How many samples of each row's class it keeps for replay, if it keeps any."""
+        return None
 
     def row_of(self, label: int) -> int:
         """The row of a class, which is added if it is new."""
@@ -74,7 +79,7 @@ class OnlineHead(ABC):
         scores = features.new_full((len(features), width), -torch.inf)
         if not self.rows:
             return scores
-        by_row = self.row_scores(features).to(scores)
+        by_row = self.row_scores(features).to(scores.dtype).to(scores.device)
         if tasks is not None and share_labels(keys):
             allowed = torch.stack([in_task(keys, task) for task in tasks.tolist()])
             by_row = by_row.masked_fill(~allowed.to(scores.device), -torch.inf)
@@ -84,12 +89,13 @@ class OnlineHead(ABC):
     def state_dict(self) -> dict[str, Any]:
         """Everything learned so far."""
         parts = {name: getattr(self, name) for name in ("rows", "shape", *self.saved)}
-        return {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in parts.items()}
+        return {k: v.state_dict() if isinstance(v, Stateful) else v for k, v in parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore `state_dict`."""
         for name, value in state.items():
-            if hasattr(part := getattr(self, name), "load_state_dict"):
+            part = getattr(self, name)
+            if isinstance(part, Stateful):
                 part.load_state_dict(value)
             else:
                 setattr(self, name, copy.deepcopy(value))

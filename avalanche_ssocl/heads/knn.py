@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.tensors import unit
 
+# These are the defaults of Imai et al.'s 2025 code.
+K = 20
+TEMPERATURE = 0.07
 _BLOCK_VALUES = 2**25
 _GROUP = 32
 
@@ -42,8 +45,8 @@ def knn_scores(
     bank: Tensor,
     labels: Tensor,
     n_classes: int,
-    k: int = 20,
-    temperature: float = 0.07,
+    k: int = K,
+    temperature: float = TEMPERATURE,
 ) -> Tensor:
     """Each class's share of the vote, ``(queries, n_classes)``. ``bank`` holds unit vectors.
 

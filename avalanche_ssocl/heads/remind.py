@@ -1,6 +1,7 @@
 """REMIND (Hayes et al. 2020)."""
 
 import copy
+import math
 from typing import Any
 
 import torch
@@ -12,22 +13,36 @@ from avalanche_ssocl.heads.base import Batches, OnlineHead, with_rows
 from avalanche_ssocl.heads.quantiser import Quantiser
 from avalanche_ssocl.models.features import evaluating
 from avalanche_ssocl.models.stages import pooled
-from avalanche_ssocl.optim import UpdateGuard
+from avalanche_ssocl.optim.guard import Losses, UpdateGuard
 from avalanche_ssocl.optim.lars import momentum_step
 from avalanche_ssocl.runtime.checks import at_least
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.compat import SafeConvolutions
+from avalanche_ssocl.runtime.device import autocast, send
 from avalanche_ssocl.runtime.seeding import seeded
 from avalanche_ssocl.views import geometry
 
 FIT_POSITIONS = 256 * 256
 """faiss uses at most 256 points for each centroid."""
+
+# These are Gallardo et al.'s settings, and otherwise those of Hayes et al.'s code.
+MEM_SIZE = 959_665
+REPLAY = 50
+LR = 0.1
+MOMENTUM = 0.9
+WEIGHT_DECAY = 1e-5
+SAMPLES_PER_DECAY = 100
 RATE_DECAY = 0.01 ** (1 / 13)
+"""The rate falls a hundredfold over the 1,300 images of an ImageNet class."""
+CROP_AREA = (2 / 7, 1.0)
+MIXUP_ALPHA = 0.1
+PREFIX = 256
+"""Ours: enough positions to fit 256 centroids, even on maps of one position."""
 
 
 def crop_operators(count: int, shape: torch.Size) -> Tensor:
     """Random resized crops of a feature map, as ``(count, positions, positions)`` matrices."""
     uniform = torch.rand(count, geometry.CROP_DRAWS)
-    corner, extent = geometry.crop_boxes(uniform, shape, (2 / 7, 1.0), (3 / 4, 4 / 3))
+    corner, extent = geometry.crop_boxes(uniform, shape, CROP_AREA, (3 / 4, 4 / 3))
     rows, columns = (
         geometry.resize_matrices(corner[:, i], extent[:, i], shape[i], shape[i]) for i in (0, 1)
     )
@@ -48,6 +63,7 @@ class REMIND(OnlineHead):
     """
 
     feature_axes = 3
+    on_host = False
     saved = (
         "top",
         "quantiser",
@@ -63,21 +79,25 @@ class REMIND(OnlineHead):
     def __init__(
         self,
         top: nn.Module,
-        mem_size: int = 959_665,
-        replay: int = 50,
-        lr: float = 0.1,
-        prefix: int = 256,
+        mem_size: int = MEM_SIZE,
+        replay: int = REPLAY,
+        lr: float = LR,
+        prefix: int = PREFIX,
         precision: str = "float32",
         seed: int = 0,
     ) -> None:
         super().__init__()
         at_least(1, prefix=prefix, replay=replay)
         self.top = top.requires_grad_(True)
-        self.replay, self.lr, self.prefix = replay, lr, min(prefix, mem_size)
-        self.precision, self.seed = precision, seed
+        self.replay = replay
+        self.lr = lr
+        self.prefix = min(prefix, mem_size)
+        self.precision = precision
+        self.seed = seed
         self.quantiser = Quantiser()
         self.store = ClassBalancedStore(mem_size, seed)
         self.guard = UpdateGuard()
+        self._convolutions = SafeConvolutions(precision)
         self.classifier = torch.zeros(0)
         self.momenta: list[Tensor] = []
         self.learned: list[int] = []
@@ -92,9 +112,9 @@ class REMIND(OnlineHead):
             for maps, labels in batches():
                 self.check(maps, labels)
                 if sample is None:
-                    sample = ReservoirBuffer(-(-FIT_POSITIONS // maps[0, 0].numel()))
+                    sample = ReservoirBuffer(math.ceil(FIT_POSITIONS / maps[0, 0].numel()))
                 sample.add([maps])
-                sample.evict(pooled)
+                sample.evict()
         assert sample is not None
         self.quantiser.fit(sample.images, self.seed)
         for maps, labels in batches():
@@ -108,7 +128,8 @@ class REMIND(OnlineHead):
         self.check(features, labels)
         self._rehearsed = None
         if self.quantiser.fitted:
-            for codes, label in zip(self.quantiser.encode(features), labels.tolist(), strict=True):
+            encoded = self.quantiser.encode(features).cpu()  # The store is on the host.
+            for codes, label in zip(encoded, labels.tolist(), strict=True):
                 with seeded(self.seed, "step", sum(self.learned)):
                     self._step(codes, self.row_of(label))
             return
@@ -140,17 +161,19 @@ class REMIND(OnlineHead):
         slots = self.store.draw(2 * self.replay)
         if len(slots) % 2:  # An odd map out is paired with the first.
             slots = slots[[*range(len(slots)), 0]]
-        pairs, mix = len(slots) // 2, float(self.store.rng.beta(0.1, 0.1))
+        pairs = len(slots) // 2
+        mix = float(self.store.rng.beta(MIXUP_ALPHA, MIXUP_ALPHA))
+        device = self.quantiser.centroids.device
         stored = torch.from_numpy(self.store.rows[slots]).view(-1, *codes.shape).to(codes)
-        maps = self.quantiser.decode(
-            torch.cat([codes[None], stored]), getattr(torch, self.precision)
-        )
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        maps = self.quantiser.decode(send(torch.cat([codes[None], stored]), device), dtype)
         weights = torch.tensor([1.0] + [mix] * pairs + [1 - mix] * pairs)
         operators = crop_operators(len(maps), maps.shape[2:]).mul_(weights[:, None, None])
         rows = torch.tensor([row, *self.store.classes[slots].tolist()])
-        targets = (F.one_hot(rows, len(self.rows)) * weights[:, None]).to(codes.device)
+        targets = send(F.one_hot(rows, len(self.rows)) * weights[:, None], device)
         first, second = slice(pairs + 1), slice(pairs + 1, None)
-        operators, positions = operators.to(maps), maps.flatten(2).mT
+        operators = send(operators.to(dtype), device)
+        positions = maps.flatten(2).mT
         mixed = operators[first] @ positions[first]
         mixed[1:].baddbmm_(operators[second], positions[second])
         targets[1 : pairs + 1] += targets[second]
@@ -161,21 +184,24 @@ class REMIND(OnlineHead):
         self.learned += [0] * (len(self.rows) - len(self.learned))
         if maps[:, 0].numel() == 1:  # Batch norm needs two values.
             maps, targets = maps.repeat(2, 1, 1, 1), targets.repeat(2, 1)
-        self.top.train().zero_grad()
-        self.guard.begin(self.top)
-        with torch.enable_grad():
-            loss = F.cross_entropy(self._logits(maps), targets)
-            loss.backward()
-        if self.guard.approve(self.top, loss):
-            params = [self.classifier, *self.top.parameters()]
-            self.momenta = [m.to(codes.device) for m in self.momenta]
-            rate = self.lr * RATE_DECAY ** (self.learned[row] // 100)
-            with torch.no_grad():
-                momentum_step(params, [p.grad for p in params], self.momenta, rate, 0.9, 1e-5)
+        rate = self.lr * RATE_DECAY ** (self.learned[row] // SAMPLES_PER_DECAY)
+
+        def forward() -> Losses:
+            with self._convolutions.applied():
+                return F.cross_entropy(self._logits(maps), targets), {}
+
+        self.guard.step(self.top.train(), forward, lambda: self._descend(rate))
         self.classifier = self.classifier.detach()
         self.learned[row] += 1
         if row >= self.base_rows:
-            self.store.add(codes.cpu().numpy(), row)
+            self.store.add(codes.numpy(), row)
+
+    @torch.no_grad()
+    def _descend(self, rate: float) -> None:
+        params = [self.classifier, *self.top.parameters()]
+        self.momenta = [m.to(self.classifier.device) for m in self.momenta]
+        gradients = [p.grad for p in params]
+        momentum_step(params, gradients, self.momenta, rate, MOMENTUM, WEIGHT_DECAY)
 
     def scores(self, features: Tensor, n_classes: int = 0, tasks: Tensor | None = None) -> Tensor:
         """Inside the prefix a copy answers, so that evaluating never changes later training."""
@@ -186,6 +212,9 @@ class REMIND(OnlineHead):
             rehearsed._release(features.device)
             self._rehearsed = rehearsed
         return self._rehearsed.scores(features, n_classes, tasks)
+
+    def stored_counts(self) -> list[int]:
+        return self.store.counts.tolist()
 
     def row_scores(self, features: Tensor) -> Tensor:
         with evaluating(self.top):

@@ -5,11 +5,15 @@ from torch import Tensor
 
 from avalanche_ssocl.heads.base import Batches, OnlineHead, with_rows
 
+SHRINKAGE = 1e-4
+"""From Hayes and Kanan's code."""
 _CHUNK = 256
 
 
 class SLDA(OnlineHead):
-    """Class means and one shared covariance, in float64. Inverts only when asked to predict.
+    """Class means and one shared covariance, in float64 on the CPU.
+
+    It inverts only when asked to predict.
 
     Args:
         shrinkage: The identity's share in the matrix that is inverted.
@@ -23,10 +27,11 @@ class SLDA(OnlineHead):
     tensor([5])
     """
 
-    streams_base = False
     saved = ("means", "counts", "scatter", "seen", "scattered")
 
-    def __init__(self, shrinkage: float = 1e-4, plastic: bool = True, exact: bool = False) -> None:
+    def __init__(
+        self, shrinkage: float = SHRINKAGE, plastic: bool = True, exact: bool = False
+    ) -> None:
         super().__init__()
         if not 0 < shrinkage <= 1:
             raise ValueError(f"shrinkage must lie in (0, 1], got {shrinkage}")
@@ -47,13 +52,10 @@ class SLDA(OnlineHead):
 
     def _absorb(self, features: Tensor, labels: Tensor, plastic: bool, exact: bool) -> None:
         self.check(features, labels)
-        x = features.detach().double()
-        rows = torch.tensor([self.row_of(label) for label in labels.tolist()], device=x.device)
+        x = features.detach().cpu().double()
+        rows = torch.tensor([self.row_of(label) for label in labels.tolist()])
         if not self.seen:
             self.means, self.scatter = x[:0], x.new_zeros(x.shape[1], x.shape[1])
-        self.means, self.counts, self.scatter = (
-            part.to(x.device) for part in (self.means, self.counts, self.scatter)
-        )
         if len(self.rows) > len(self.means):
             self.means = with_rows(self.means, len(self.rows))
             self.counts = with_rows(self.counts, len(self.rows))
@@ -93,7 +95,7 @@ class SLDA(OnlineHead):
             weights = torch.linalg.solve(shrunk, self.means.T)
             self._solved = weights, -0.5 * (self.means.T * weights).sum(dim=0)
         weights, bias = self._solved
-        scores = torch.addmm(bias, features.to(weights), weights)
+        scores = torch.addmm(bias, features.cpu().double(), weights)
         # Centred, so that close scores stay apart in float32.
         return scores - scores.amax(dim=1, keepdim=True)
 

@@ -7,8 +7,13 @@ from torch import Tensor
 
 from avalanche_ssocl.buffers import ClassBalancedStore
 from avalanche_ssocl.heads.base import OnlineHead
-from avalanche_ssocl.optim.guard import all_finite
 from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.tensors import all_finite
+
+# These are Gallardo et al.'s settings.
+MEM_SIZE = 735_000
+REPLAY = 50
+LR = 0.1
 
 
 class OnlineSoftmax(OnlineHead):
@@ -22,9 +27,9 @@ class OnlineSoftmax(OnlineHead):
 
     def __init__(
         self,
-        mem_size: int = 735_000,
-        replay: int = 50,
-        lr: float = 0.1,
+        mem_size: int = MEM_SIZE,
+        replay: int = REPLAY,
+        lr: float = LR,
         momentum: float = 0.9,
         weight_decay: float = 1e-5,
         seed: int = 0,
@@ -63,6 +68,9 @@ class OnlineSoftmax(OnlineHead):
             self.store.add(sample, row)
         if not all_finite([self.weight]):
             raise FloatingPointError("online softmax diverged: lower the learning rate")
+
+    def stored_counts(self) -> list[int]:
+        return self.store.counts.tolist()
 
     def row_scores(self, features: Tensor) -> Tensor:
         weight = self.weight.to(features.device)

@@ -1,14 +1,9 @@
 """What the multi-view losses share."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avalanche_ssocl.runtime.device import at_least_float32, autocast
-
-
-def unit(vectors: Tensor) -> Tensor:
-    """Scale the last axis to length one, in float32 or better."""
-    return F.normalize(at_least_float32(vectors), dim=-1)
+from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.tensors import unit
 
 
 class MultiViewLoss(nn.Module):

@@ -5,7 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from avalanche_ssocl.losses.base import MultiViewLoss, unit
+from avalanche_ssocl.losses.base import MultiViewLoss
+from avalanche_ssocl.runtime.tensors import unit
+
+TEMPERATURE = 0.07
+"""From the authors' code."""
 
 
 class MCCLoss(MultiViewLoss):
@@ -22,7 +26,7 @@ class MCCLoss(MultiViewLoss):
     0.0
     """
 
-    def __init__(self, temperature: float = 0.07, as_printed: bool = False) -> None:
+    def __init__(self, temperature: float = TEMPERATURE, as_printed: bool = False) -> None:
         super().__init__()
         if temperature <= 0:
             raise ValueError(f"temperature must be positive, got {temperature}")

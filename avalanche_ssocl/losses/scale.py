@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.tensors import unit
 
+TEMPERATURE = 0.1
+THRESHOLD = 0.1
+_BASE_TEMPERATURE = 0.07
+"""The authors' code scales the loss by the temperature over this."""
 # Finite, so that a batch of one, whose rows hold only the diagonal, gives no NaN.
 _EXCLUDED = -1e9
 
@@ -27,7 +31,7 @@ class PseudoSupervisedLoss(nn.Module):
             authors use 0.1, and 0.3 on shuffled streams.
     """
 
-    def __init__(self, temperature: float = 0.1, threshold: float = 0.1) -> None:
+    def __init__(self, temperature: float = TEMPERATURE, threshold: float = THRESHOLD) -> None:
         super().__init__()
         self.temperature, self.threshold = temperature, threshold
 
@@ -48,7 +52,11 @@ class PseudoSupervisedLoss(nn.Module):
         positive = self.positives(h, n_stream).repeat(views, views).fill_diagonal_(False)
         log_p = _logits(z.flatten(0, 1), z.flatten(0, 1), self.temperature).log_softmax(dim=1)
         per_anchor = -(log_p * positive).sum(dim=1) / positive.sum(dim=1)
-        return per_anchor.view(views, batch)[:, :n_stream].mean() * self.temperature / 0.07
+        return (
+            per_anchor.view(views, batch)[:, :n_stream].mean()
+            * self.temperature
+            / _BASE_TEMPERATURE
+        )
 
 
 class ForgettingLoss(nn.Module):

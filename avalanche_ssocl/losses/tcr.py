@@ -5,6 +5,9 @@ from torch import Tensor
 
 from avalanche_ssocl.losses.base import MultiViewLoss
 
+EPS_SQUARED = 0.2
+"""From the authors' code, which calls it eps."""
+
 
 class TCRLoss(MultiViewLoss):
     """Negative total coding rate (Tong et al. 2023), averaged over views.
@@ -19,7 +22,7 @@ class TCRLoss(MultiViewLoss):
 
     min_views = 1
 
-    def __init__(self, eps_squared: float = 0.2) -> None:
+    def __init__(self, eps_squared: float = EPS_SQUARED) -> None:
         super().__init__()
         if eps_squared <= 0:
             raise ValueError(f"eps_squared must be positive, got {eps_squared}")

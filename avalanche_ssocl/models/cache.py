@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from avalanche_ssocl.runtime.compat import edit_count
 from avalanche_ssocl.runtime.files import tensor_bytes
 
 log = logging.getLogger(__name__)
@@ -41,8 +42,8 @@ class Fingerprint:
 
     def __call__(self, module: nn.Module) -> bytes:
         tensors = [t.detach() for t in (*module.parameters(), *module.buffers())]
-        sums = torch.stack([t.sum().float().cpu() for t in tensors]).tolist() if tensors else []
-        summary = (sums, [(t.data_ptr(), t._version) for t in tensors])
+        sums = torch.stack([t.sum().float() for t in tensors]).tolist() if tensors else []
+        summary = (sums, [(t.data_ptr(), edit_count(t)) for t in tensors])
         if summary != self._summary:
             digest = hashlib.sha256(repr(module).encode() + weights_digest(module))
             self._summary, self._digest = summary, digest.digest()
@@ -141,8 +142,8 @@ class FeatureCache:
 
     def through(self, key: bytes, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         """``encode(images)`` as float32 on the CPU, computing only the rows not yet stored."""
-        keys = []
-        for image in images.cpu():
+        keys, images = [], images.cpu()
+        for image in images:
             digest = hashlib.sha256(key + f"{image.shape}{image.dtype}".encode())
             digest.update(tensor_bytes(image))
             keys.append(digest.digest())

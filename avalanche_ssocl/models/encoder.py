@@ -1,18 +1,24 @@
 """A backbone together with its preprocessing."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from avalanche_ssocl.models.features import Features, evaluating
-from avalanche_ssocl.models.preprocessing import HALF, Statistics, pretrained_preprocessing
+from avalanche_ssocl.models.preprocessing import (
+    HALF,
+    Preprocessing,
+    Statistics,
+    pretrained_preprocessing,
+)
 from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.models.stages import pooled, run_checkpointed, stages
 from avalanche_ssocl.models.taps import Tap
 from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
+from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.views.framing import WHOLE, Framing, as_framing, fit
 from avalanche_ssocl.views.pixels import to_float, unit_range
 
@@ -24,6 +30,10 @@ def _is_channels_last(model: nn.Module) -> bool:
     """Whether the filters have been laid out so. Some shapes are the same in both layouts."""
     filters = [p for p in model.parameters() if p.ndim == 4 and not p.is_contiguous()]
     return bool(filters) and filters[0].is_contiguous(memory_format=torch.channels_last)
+
+
+def _update_readout(encoder: "Encoder", *details: Any) -> None:
+    encoder.update_readout()
 
 
 class Encoder(nn.Module):
@@ -43,6 +53,7 @@ class Encoder(nn.Module):
 
     Attributes:
         dim: The width of the backbone's pooled output.
+        trained_views: How many views it has encoded for a backward pass.
         readout: If set, whole images get this `Readout` of the last feature maps instead.
         pretrained: Whether it was loaded or pre-trained, so that adapting it should be gentle.
         checkpointing: Recompute activations in the backward pass, to save memory.
@@ -76,6 +87,10 @@ class Encoder(nn.Module):
         self.pretrained = own is not None
         self.labelled_images = torch.empty(0, dtype=torch.long)
         self.readout: Readout | None = None
+        self.trained_views = 0
+        self._depth = 0
+        """How many stages lead to the features, once checkpointing or a readout needs to know."""
+        self._pending_fit: Callable[[], None] | None = None
         device = next(backbone.parameters(), torch.empty(0)).device
         for name, values in zip(("mean", "std"), self.statistics, strict=True):
             tensor = torch.tensor(values, device=device).view(3, 1, 1)
@@ -83,11 +98,17 @@ class Encoder(nn.Module):
         self.channels_last = _is_channels_last(backbone)
         self.grey = False
         self.dim = self._find_width()
+        self.register_state_dict_pre_hook(_update_readout)
 
     @property
     def backbone(self) -> nn.Module:
         """The network, without preprocessing."""
         return self.features.model
+
+    @property
+    def width(self) -> int:
+        """The width of a whole image's features, which a readout changes."""
+        return self.dim if self.readout is None else len(self.readout.centre)
 
     @property
     def crop(self) -> float:
@@ -104,7 +125,7 @@ class Encoder(nn.Module):
         for grey in (False, True):
             self.grey = grey
             try:
-                return self.probe(self.size).shape[1]
+                return self._test_features(self.size).shape[1]
             except _REFUSALS as error:
                 if "feature_layer" in str(error):
                     raise
@@ -121,7 +142,7 @@ class Encoder(nn.Module):
         ramp = torch.arange(count * 3 * size * size, device=self.mean.device)
         return (ramp * 0.618 % 1).view(count, 3, size, size)
 
-    def probe(self, size: int) -> Tensor:
+    def _test_features(self, size: int) -> Tensor:
         """The features of the test pattern."""
         with evaluating(self):
             return self.encode(self.test_pattern(size))
@@ -129,7 +150,7 @@ class Encoder(nn.Module):
     def accepts(self, size: int) -> bool:
         """Whether views of another size give features of the same width."""
         try:
-            return self.probe(size).shape[1] == self.dim
+            return self._test_features(size).shape[1] == self.dim
         except _REFUSALS:
             return False
 
@@ -158,43 +179,73 @@ class Encoder(nn.Module):
         """Whole raw images as the backbone takes them."""
         if images.ndim != 4 or images.shape[1] not in (1, 3):
             raise ValueError(f"expected images as (batch, 3, H, W), got {tuple(images.shape)}")
-        images = unit_range(images).to(self.mean.device)
+        images = send(unit_range(images), self.mean.device)
         return self.normalise(to_float(fit(images, self.size, self.framing)))
 
     def use_checkpointing(self) -> None:
         """Trade about a third more time for less memory."""
-        self.checkpointing, self._depth = True, len(self.chain())
+        self.checkpointing = True
+        self._depth = len(self.chain())
 
     def encode(self, views: Tensor) -> Tensor:
         """The features of views in [0, 1], at whatever size they have."""
         x = self.normalise(views)
         if self.checkpointing and torch.is_grad_enabled():
-            return pooled(run_checkpointed(stages(self.backbone)[: self._depth], x))
-        return self.features.forward(x)
+            features = pooled(run_checkpointed(stages(self.backbone)[: self._depth], x))
+        else:
+            features = self.features.forward(x)
+        if features.requires_grad:
+            self.trained_views += len(views)
+        return features
 
     def forward(self, images: Tensor) -> Tensor:
         """The features of whole images."""
         if self.readout is not None:
+            self.update_readout()
             return self.readout.forward(self.feature_maps(images))
         return self.features.forward(self.preprocess(images))
 
     def add_readout(self) -> Readout:
         """Give whole images a `Readout`, which starts unfitted."""
-        if not (chain := self.chain()):
-            raise ValueError("a readout needs a ResNet or a Sequential that ends in a feature map")
-        self._depth = len(chain)
+        self._depth = len(self.chain())
         with evaluating(self):
             sample = Readout.pool(self.feature_maps(self.test_pattern(self.size)))
         self.readout = Readout(sample.shape[1]).to(sample.device)
         return self.readout
 
-    def feature_maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """What the readout reads: the last stage's input and output."""
-        *earlier, last = stages(self.backbone)[: self._depth]
+    def feature_maps(self, images: Tensor) -> tuple[Tensor, ...]:
+        """What the readout reads: the last stage's input and output, or else the features."""
         x = self.preprocess(images)
+        if not self._depth:
+            return (self.features.forward(x),)
+        *earlier, last = stages(self.backbone)[: self._depth]
         for stage in earlier:
             x = stage(x)
         return x, last(x)
+
+    def outdate_readout(self, fit: Callable[[], None]) -> None:
+        """Have ``fit`` called before the readout is next used or saved.
+
+        Fitting after every update would cost more than the training.
+        """
+        self._pending_fit = fit
+
+    def update_readout(self) -> None:
+        """Fit the readout now, if training has outdated it."""
+        if self._pending_fit is not None:
+            self._pending_fit()
+            self._pending_fit = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.update_readout()  # So that a copy does not refer to the learner.
+        state: dict[str, Any] = super().__getstate__()
+        return state
+
+    def twin(self) -> "Encoder":
+        """An encoder on the same weights, whose settings and readout can be changed alone."""
+        twin = copy.copy(self)
+        twin._modules = dict(twin._modules)  # A shallow copy shares the table of children.
+        return twin
 
     def for_training(self, size: int, framing: Framing, same_weights: bool = False) -> "Encoder":
         """An encoder with those settings and no readout, which training would outdate.
@@ -202,13 +253,19 @@ class Encoder(nn.Module):
         This one keeps its own settings. So that its readout stays right, it also keeps its
         weights, unless the caller's optimiser needs the ``same_weights``.
         """
-        if self.readout is None and (size, framing) == (self.size, self.framing):
-            return self
-        twin = copy.copy(self) if same_weights or self.readout is None else copy.deepcopy(self)
-        twin._modules = dict(twin._modules)  # A shallow copy shares the table of children.
-        twin.size, twin.framing, twin.readout = size, framing, None
-        return twin
+        trainee = self.twin() if same_weights or self.readout is None else copy.deepcopy(self)
+        trainee.size = size
+        trainee.framing = framing
+        trainee.readout = None
+        return trainee
 
     def frozen_copy(self) -> "Encoder":
         """An independent copy in eval mode, whose weights take no gradients."""
         return copy.deepcopy(self).eval().requires_grad_(False)
+
+
+def own_preprocessing(model: nn.Module | None) -> Preprocessing | None:
+    """What an `Encoder` or a pre-trained timm module was trained with. Others do not say."""
+    if isinstance(model, Encoder):
+        return Preprocessing(model.statistics, model.framing, model.size)
+    return None if model is None else pretrained_preprocessing(model)

@@ -6,7 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avalanche_ssocl.views.recipes import SMALL_IMAGE
+from avalanche_ssocl.views.framing import SMALL_IMAGE
+
+_PATCH_VARIANCES = (2.5, 0.05, 0.05, 0.004, 0.2, 0, 0, 0, 0.03, 0, 0, 0)
+"""Rough values for photographs in [-1, 1]: luma, then two chroma axes. Each has four patterns:
+flat, two edges and a corner."""
+_NOISE_VARIANCE = 0.008
+"""Added to each, so that faint patterns are not amplified without bound."""
 
 
 def _cosine_basis(size: int) -> Tensor:
@@ -29,8 +35,7 @@ class WhiteningStem(nn.Module):
         super().__init__()
         space, colour = _cosine_basis(2), _cosine_basis(3)
         filters = torch.einsum("ac,uy,vx->auvcyx", colour, space, space).reshape(12, 3, 2, 2)
-        # For inputs in [-1, 1]: luma, then two chroma axes, each flat, two edges and a corner.
-        variance = torch.tensor([2.5, 0.05, 0.05, 0.004, 0.2, 0, 0, 0, 0.03, 0, 0, 0]) + 0.008
+        variance = torch.tensor(_PATCH_VARIANCES) + _NOISE_VARIANCE
         filters = filters / variance.sqrt().view(12, 1, 1, 1)
         self.register_buffer("filters", torch.cat([filters, -filters]))
 

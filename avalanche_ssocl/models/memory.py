@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.stages import keeping_statistics, saved_bytes
+from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import autocast, free_memory
 
 _USABLE = 0.9
@@ -31,19 +32,17 @@ def check_buffer_fits(images: int, size: int, device: torch.device) -> None:
         )
 
 
-def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision: str) -> float:
+def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision: str) -> None:
     """Switch on activation checkpointing if it is needed, and refuse if even that is not enough.
 
     Args:
         encoder: The encoder to be trained.
         views: The number and the side of the views in one update, for each size.
         precision: The precision of that update.
-
-    Returns:
-        The bytes that an update would need without checkpointing.
     """
     device = encoder.mean.device
-    free = free_memory(device) * _USABLE
+    # Ranks must all choose alike: recomputing a synchronised batch norm takes every one of them.
+    free = min(distributed.collect(free_memory(device))) * _USABLE
     plain = checkpointed = 0.0
     chain = encoder.chain()
     with keeping_statistics(encoder), autocast(device, precision):
@@ -58,10 +57,10 @@ def fit_in_memory(encoder: Encoder, views: Sequence[tuple[int, int]], precision:
                 peak = max(peak, inputs + 1.5 * stored)
             checkpointed += count * (pixels + peak)
     if plain <= free:
-        return plain
+        return
     if chain and checkpointed <= free:
         encoder.use_checkpointing()
-        return plain
+        return
     need = min(plain, checkpointed) if chain else plain
     raise MemoryError(
         f"an update of {sum(count for count, _ in views)} views needs about {need / 1e9:.1f} GB"

@@ -14,6 +14,8 @@ Statistics = tuple[Sequence[float], Sequence[float]]
 HALF: Statistics = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 IMAGENET: Statistics = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
+STATISTICS = {"half": HALF, "imagenet": IMAGENET}
+
 _PARTS = {"center": "centre", "squash": "whole", "border": "border"}
 """Our names for timm's crop modes."""
 

@@ -6,13 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import autocast, in_float64
 
+# These were tuned on images held out of CIFAR-10's training set.
 RANK = 256
+"""The leading axes that are damped."""
+GRID = (2, 1)
+"""A feature map is pooled over its top and its bottom half."""
+DAMPING_ONSET = 4
+DAMPING_POWER = 0.35
+"""An axis with r times the mean variance is scaled by ``(1 + onset * r) ** -power``."""
 
 
 class Readout(nn.Module):
-    """Pools the top and bottom halves of some feature maps, then damps the leading axes.
+    """Pools some feature maps, then damps the leading principal axes.
 
     A few directions, such as overall colour, otherwise decide every cosine. `fit` needs no labels.
     """
@@ -28,24 +35,36 @@ class Readout(nn.Module):
         self.register_buffer("gains", torch.zeros(RANK))
 
     @staticmethod
-    def pool(maps: Sequence[Tensor]) -> Tensor:
-        """Each ``(n, channels, h, w)`` map's root mean squares as a unit vector, side by side."""
-        halves = (F.adaptive_avg_pool2d(each.float().square(), (2, 1)).sqrt() for each in maps)
-        return torch.cat([F.normalize(half.flatten(1)) for half in halves], dim=1)
+    def pool(outputs: Sequence[Tensor]) -> Tensor:
+        """Each output as a unit vector, side by side: ``(n, width)``.
+
+        An ``(n, channels, h, w)`` map gives its root mean squares over `GRID`. ``(n, dim)``
+        features are taken as they are.
+        """
+        vectors = []
+        for output in outputs:
+            values = output.float()
+            if values.ndim == 4:
+                values = F.adaptive_avg_pool2d(values.square(), GRID).sqrt()
+            vectors.append(F.normalize(values.flatten(1)))
+        return torch.cat(vectors, dim=1)
 
     def fit(self, pooled: Tensor) -> None:
-        """Find the leading axes of a sample from `pool`."""
+        """Find the leading axes of an ``(n, width)`` sample from `pool`."""
         with autocast(pooled.device, "float32"):
             centre = pooled.mean(dim=0)
-            spread = (pooled - centre).double()
+            spread = in_float64(pooled - centre)
+            # The n x n Gram matrix has the covariance's eigenvalues, in rising order.
             variances, mixtures = torch.linalg.eigh(spread @ spread.T)
-            variances, mixtures = variances.clamp(min=0).flip(0), mixtures.flip(1)[:, :RANK]
-            gains = (4 * variances / (variances.mean() + 1e-9) + 1)[:RANK] ** -0.35 - 1
-            self.axes.zero_()[: len(gains)] = F.normalize(mixtures.T @ spread, eps=1e-6)
-            self.gains.zero_()[: len(gains)] = gains
+            variances = variances.clamp(min=0).flip(0)
+            axes = F.normalize(mixtures.flip(1)[:, :RANK].T @ spread, eps=1e-6)
+            excess = DAMPING_ONSET * variances / (variances.mean() + 1e-9)
+            gains = (excess + 1)[:RANK] ** -DAMPING_POWER - 1
+            self.axes.zero_()[: len(gains)].copy_(axes.float())
+            self.gains.zero_()[: len(gains)].copy_(gains.float())
             self.centre.copy_(centre)
 
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+    def forward(self, outputs: Sequence[Tensor]) -> Tensor:
         with autocast(self.centre.device, "float32"):
-            x = self.pool(maps) - self.centre
+            x = self.pool(outputs) - self.centre
             return x.addmm_(x @ self.axes.T * self.gains, self.axes)

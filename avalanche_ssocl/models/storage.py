@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torchvision
 from torch import Tensor, nn
 
-from avalanche_ssocl.models.backbones import BACKBONES, ResNet18, channels_last
+from avalanche_ssocl.models.backbones import channels_last
 from avalanche_ssocl.models.checkpoints import PICK, resnet_weights
 from avalanche_ssocl.models.encoder import Encoder
+from avalanche_ssocl.models.fastnet import FastNet
 from avalanche_ssocl.models.features import unwrapped
 from avalanche_ssocl.models.preprocessing import IMAGENET, timm_preprocessing
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
@@ -32,6 +32,10 @@ _RESNETS = {
     (3, 4, 6, 3, True): "resnet50",
     (3, 4, 23, 3, True): "resnet101",
     (3, 8, 36, 3, True): "resnet152",
+}
+_OUR_NETWORKS = {
+    "avalanche_ssocl.models.resnet.ResNet18": "resnet18",
+    "avalanche_ssocl.models.fastnet.FastNet": "fastnet",
 }
 _READOUT = "@readout."
 _LABELLED = "@labelled_images"
@@ -64,15 +68,16 @@ def save_encoder(encoder: Encoder, folder: str | Path) -> None:
     _refuse_foreign_files(folder)
     weights = network.state_dict()
     if encoder.readout is not None:
+        encoder.update_readout()
         weights |= encoder.readout.state_dict(prefix=_READOUT)
     if len(encoder.labelled_images):
         weights[_LABELLED] = encoder.labelled_images
     weights = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
     write_tensors(folder / "encoder.safetensors", weights)
     architecture = encoder.architecture
-    for name, kind in BACKBONES.items():
-        if type(network) is kind:
-            architecture = {"library": "avalanche_ssocl", "name": name, "options": network.options}
+    name = _OUR_NETWORKS.get(f"{type(network).__module__}.{type(network).__name__}")
+    if name is not None:
+        architecture = {"library": "avalanche_ssocl", "name": name, "options": network.options}
     tap = encoder.features.tap or Tap()
     description = {
         "format": ENCODER_FORMAT,
@@ -130,15 +135,22 @@ def load_encoder(
 
 
 def _build(architecture: Mapping[str, Any]) -> nn.Module:
+    """The network that ``encoder.json`` names. Only its own library is imported."""
     name = architecture["name"]
     model: nn.Module
     if architecture["library"] == "timm":
         model = import_extra("timm", "timm").create_model(name, num_classes=0)
     elif architecture["library"] == "torchvision":
-        model = torchvision.models.get_model(name)
+        from torchvision.models import get_model
+
+        model = get_model(name)
         model.fc = nn.Identity()
+    elif name == "resnet18":
+        from avalanche_ssocl.models.resnet import ResNet18
+
+        model = ResNet18(**architecture["options"])
     else:
-        model = BACKBONES[name](**architecture["options"])
+        model = FastNet(**architecture["options"])
     return model
 
 
@@ -193,9 +205,11 @@ def _from_resnet_file(path: Path, pick: str | None) -> Encoder:
     name = _RESNETS.get((*depths, "layer1.0.conv3.weight" in weights))  # type: ignore[arg-type]
     if name is None:
         raise ValueError(f"the weights in {path} do not match a ResNet: blocks per layer {depths}")
-    architecture = {"library": "torchvision", "name": name}
+    architecture: dict[str, Any] = {"library": "torchvision", "name": name}
     small = name == "resnet18" and weights.get("conv1.weight", torch.empty(0)).shape[-1] == 3
-    backbone = channels_last(ResNet18() if small else _build(architecture))
+    if small:
+        architecture = {"library": "avalanche_ssocl", "name": name, "options": {"small_stem": True}}
+    backbone = channels_last(_build(architecture))
     _load_exactly(backbone, weights, path)
     size, framing = (32, WHOLE) if small else (224, IMAGENET_CROP)
     encoder = Encoder(backbone, size, IMAGENET, framing=framing)

@@ -8,15 +8,19 @@ from avalanche_ssocl.objectives.scale import SCALE
 from avalanche_ssocl.objectives.simsiam import SimSiam
 from avalanche_ssocl.objectives.supervised import Supervised
 from avalanche_ssocl.objectives.swav import SwAV
+from avalanche_ssocl.objectives.teacher import MomentumTeacher
+from avalanche_ssocl.objectives.two_views import TwoViews
 
 __all__ = [
     "SCALE",
     "BarlowTwins",
     "MoCo",
+    "MomentumTeacher",
     "MultiCrop",
     "Objective",
     "Outcome",
     "SimSiam",
     "Supervised",
     "SwAV",
+    "TwoViews",
 ]

@@ -1,22 +1,18 @@
 """What every objective shares."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from lightly.models.modules.heads import ProjectionHead
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.features import evaluating
-from avalanche_ssocl.models.memory import fit_in_memory
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import autocast
-from avalanche_ssocl.runtime.heap import huge_page_heap
+from avalanche_ssocl.runtime.tensors import unit
 from avalanche_ssocl.views import Views
 
 
@@ -28,6 +24,11 @@ class Outcome(NamedTuple):
     """One unit vector per image, which buffers may use."""
     terms: dict[str, Tensor]
     """The parts of the loss, before weighting."""
+
+
+def mean_direction(z: Tensor) -> Tensor:
+    """A ``(batch, dim)`` unit feature for each image, from ``(views, batch, dim)`` projections."""
+    return unit(unit(z.detach()).mean(dim=0))
 
 
 def mlp(widths: Sequence[int], bias: bool = True) -> ProjectionHead:
@@ -50,11 +51,15 @@ class Objective(nn.Module):
 
     def __init__(self, encoder: Encoder, views: Views, head: nn.Module) -> None:
         super().__init__()
-        self.encoder, self.views, self.head = encoder, views, head
-        self._heap_bytes = 0
+        self.encoder = encoder
+        self.views = views
+        self.head = head
 
     def new_stream_batch(self, n_stream: int) -> None:
         """A stream batch has come, and the next draws start with ``n_stream`` of its images."""
+
+    def after_step(self) -> None:
+        """The optimiser has stepped. Move any teacher here, so that a refused update leaves it."""
 
     def render(self, images: Tensor, draws: Tensor | None = None) -> list[Tensor]:
         """This rank's views of ``images``."""
@@ -89,24 +94,9 @@ class Objective(nn.Module):
         """The feature that training would give each image, with nothing learned."""
         with evaluating(self):
             z = self.project(self.head, self.encode(self.render(images), len(images)))
-        return unit(unit(z).mean(dim=0))
+        return mean_direction(z)
 
-    def updating(self) -> AbstractContextManager[None]:
-        """The context for a forward and backward pass."""
-        return huge_page_heap(self._heap_bytes)
-
-    def prepare(self, batch: int, device: torch.device, precision: str) -> nn.Module:
-        """Move to ``device``, make ``batch`` images fit in memory, and return what to call."""
-        self.to(device)
-        shapes, ranks = self.views.shapes(self.encoder.size), distributed.world_size()
-        if sum(count for count, _ in shapes) < self.min_views:
+    def check_views(self, count: int) -> None:
+        """Refuse, or warn of, a number of views that the loss cannot learn from."""
+        if count < self.min_views:
             raise ValueError(f"{type(self).__name__} needs at least {self.min_views} views")
-        shapes = [(count * -(-batch // ranks), side) for count, side in shapes]
-        needed = fit_in_memory(self.encoder, shapes, precision)
-        if device.type == "cpu" and not self.encoder.checkpointing:
-            self._heap_bytes = int(needed)
-        if ranks == 1:
-            return self
-        if device.type == "cuda":
-            nn.SyncBatchNorm.convert_sync_batchnorm(self.encoder)
-        return DistributedDataParallel(self, find_unused_parameters=True)

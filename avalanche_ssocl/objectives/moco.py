@@ -8,10 +8,10 @@ from lightly.models.modules import MoCoProjectionHead
 from lightly.models.utils import update_momentum
 from torch import Tensor
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives.base import Objective, Outcome
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import autocast, send
+from avalanche_ssocl.runtime.tensors import unit
 from avalanche_ssocl.views import Views
 
 BATCH_NORM_GROUPS = 4
@@ -38,19 +38,24 @@ class MoCo(Objective):
         self.key_head = copy.deepcopy(self.head).requires_grad_(False)
         self.momentum, self.temperature = momentum, temperature
         self.register_buffer("queue", unit(torch.randn(queue_size, 128)))
+        self.after_step()  # The authors move the key network before each forward pass.
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        update_momentum(self.encoder, self.key_encoder, self.momentum)
+        update_momentum(self.head, self.key_head, self.momentum)
 
     def _shuffled_keys(self, views: Tensor) -> Tensor:
         """Stand in for shuffling across GPUs, which stops batch norm from giving the key away."""
-        order = torch.randperm(len(views))
+        order = send(torch.randperm(len(views)), views.device)
         groups = views[order].tensor_split(max(1, min(BATCH_NORM_GROUPS, len(views) // 2)))
-        return torch.cat([self.key_encoder.encode(group) for group in groups])[order.argsort()]
+        keys = torch.cat([self.key_encoder.encode(group) for group in groups])
+        return keys[order.argsort()]
 
     def forward(self, images: Tensor) -> Outcome:
         first, second, *_ = (view for group in self.render(images) for view in group.split(1))
         query = unit(self.head(self.encode([first], len(images))[0]))
         with torch.no_grad():
-            update_momentum(self.encoder, self.key_encoder, self.momentum)
-            update_momentum(self.head, self.key_head, self.momentum)
             h = self.encode([second], len(images), network=self._shuffled_keys)
             key = unit(self.key_head(h[0]))
         with autocast(images.device, "float32"):

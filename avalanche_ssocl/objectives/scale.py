@@ -1,16 +1,21 @@
 """SCALE (Yu et al. 2023)."""
 
+from collections.abc import Sequence
+
 import torch
 from lightly.models.modules import MoCoProjectionHead
 from torch import Tensor
 
 from avalanche_ssocl.losses import ForgettingLoss, PseudoSupervisedLoss
-from avalanche_ssocl.losses.base import unit
+from avalanche_ssocl.losses.scale import TEMPERATURE, THRESHOLD
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.features import evaluating
-from avalanche_ssocl.objectives.base import Objective, Outcome
+from avalanche_ssocl.objectives.base import Objective, Outcome, mean_direction
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.views import Views
+
+FORGETTING_SHARE = 0.15
+WIDTHS = (512, 128)
 
 
 class SCALE(Objective):
@@ -20,15 +25,26 @@ class SCALE(Objective):
     are none, and every image is an anchor.
 
     Args:
-        threshold: See `PseudoSupervisedLoss`.
+        threshold: With ``temperature``, see `PseudoSupervisedLoss`.
+        forgetting_share: The forgetting term's size at the first step, as a share of the other.
+        widths: The projection head's two layers.
     """
 
     forgetting_weight: Tensor
 
-    def __init__(self, encoder: Encoder, views: Views, threshold: float = 0.1) -> None:
-        super().__init__(encoder, views, MoCoProjectionHead(encoder.dim, 512, 128))
+    def __init__(
+        self,
+        encoder: Encoder,
+        views: Views,
+        threshold: float = THRESHOLD,
+        temperature: float = TEMPERATURE,
+        forgetting_share: float = FORGETTING_SHARE,
+        widths: Sequence[int] = WIDTHS,
+    ) -> None:
+        super().__init__(encoder, views, MoCoProjectionHead(encoder.dim, *widths))
+        self.forgetting_share = forgetting_share
         self.teacher = encoder.frozen_copy()
-        self.contrast = PseudoSupervisedLoss(threshold=threshold)
+        self.contrast = PseudoSupervisedLoss(temperature, threshold)
         self.forgetting = ForgettingLoss()
         self.register_buffer("forgetting_weight", torch.zeros(()))
         self._stream_draws = views.draw(0)
@@ -51,7 +67,8 @@ class SCALE(Objective):
         forgetting = self.forgetting(z[0], self.head(past[0]))
         # The weight is fixed at the first step that has anything to distil.
         unset = (self.forgetting_weight == 0) & (forgetting > 1e-6)
-        weight = torch.where(unset, 0.15 * contrast / forgetting, self.forgetting_weight).detach()
+        first_weight = self.forgetting_share * contrast / forgetting
+        weight = torch.where(unset, first_weight, self.forgetting_weight).detach()
         self.forgetting_weight.copy_(weight)
         terms = {"contrastive": contrast, "forgetting": forgetting}
-        return Outcome(contrast + weight * forgetting, unit(unit(z.detach()).mean(dim=0)), terms)
+        return Outcome(contrast + weight * forgetting, mean_direction(z), terms)

@@ -4,18 +4,27 @@ from lightly.loss import NegativeCosineSimilarity
 from lightly.models.modules import SimSiamPredictionHead, SimSiamProjectionHead
 from torch import Tensor
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives.base import Objective, Outcome
+from avalanche_ssocl.runtime.tensors import unit
 from avalanche_ssocl.views import Views
 
 
 class SimSiam(Objective):
-    """Each view predicts the other's detached projection. Views have separate forward calls."""
+    """Each view predicts the other's detached projection. Views have separate forward calls.
 
-    def __init__(self, encoder: Encoder, views: Views) -> None:
-        super().__init__(encoder, views, SimSiamProjectionHead(encoder.dim, 512, 512))
-        self.predictor = SimSiamPredictionHead(512, 128, 512)
+    With more than two views, each predicts the one before it.
+
+    Args:
+        width: Of the projection head's three layers.
+        predictor_width: Of the predictor's bottleneck.
+    """
+
+    def __init__(
+        self, encoder: Encoder, views: Views, width: int = 512, predictor_width: int = 128
+    ) -> None:
+        super().__init__(encoder, views, SimSiamProjectionHead(encoder.dim, width, width))
+        self.predictor = SimSiamPredictionHead(width, predictor_width, width)
         self.criterion = NegativeCosineSimilarity(dim=2)
 
     def forward(self, images: Tensor) -> Outcome:

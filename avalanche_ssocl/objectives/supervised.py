@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives.base import Objective, Outcome
+from avalanche_ssocl.runtime.tensors import unit
 from avalanche_ssocl.views import Views
 
 

@@ -5,10 +5,10 @@ from lightly.loss import SwaVLoss
 from lightly.models.modules import SwaVProjectionHead
 from torch import Tensor, nn
 
-from avalanche_ssocl.losses.base import unit
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives.base import Objective, Outcome
 from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.tensors import unit
 from avalanche_ssocl.views import Views
 
 
@@ -38,7 +38,13 @@ class SwAV(Objective):
         self.criterion = SwaVLoss(sinkhorn_epsilon=0.03)
         self.frozen_steps, self.queue_start = frozen_steps, queue_start
         self.register_buffer("queue", torch.zeros(2, queue_size, 128))
-        self.steps = self.queued = 0
+        self.steps = 0
+        self.queued = 0
+        self._arriving = 0
+
+    def after_step(self) -> None:
+        self.steps += 1
+        self.queued += self._arriving
 
     def get_extra_state(self) -> tuple[int, int]:
         """The counters, for ``state_dict``."""
@@ -57,8 +63,8 @@ class SwAV(Objective):
             scores = list(z @ prototypes.T)
             queued = list(self.queue @ weight.detach().T) if self.queued >= length else None
             loss = self.criterion(scores[:2], scores[2:], queued)[0]
+        self._arriving = 0
         if self.steps >= self.queue_start:
             self.queue.copy_(torch.cat([z[:2].detach(), self.queue], dim=1)[:, :length])
-            self.queued += len(images)
-        self.steps += 1
+            self._arriving = len(images)
         return Outcome(loss, unit(z.detach().mean(dim=0)), {"swav": loss})

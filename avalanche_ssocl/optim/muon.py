@@ -9,6 +9,10 @@ from torch.optim.optimizer import ParamsT
 ROW_NORM_CEILING = 4.0
 """The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58,
 and the fast recipe's pass over CIFAR-10 ends near 3."""
+LR = 0.012
+"""The step as a share of a matrix's norm, tuned on images held out of CIFAR-10."""
+_ADAM_SLOWDOWN = 6
+"""Adam's rate is that share over this, tuned likewise."""
 _OVERGROWN = 10
 """Weights that were loaded at so many times the ceiling are brought down to that."""
 
@@ -40,7 +44,7 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 0.012,
+        lr: float = LR,
         momentum: float = 0.85,
         warmup: int = 10,
         bfloat16: bool = False,
@@ -65,7 +69,7 @@ class Muon(torch.optim.Optimizer):
                 if p.ndim > 1:
                     self._step_matrix(p, rate, group["momentum"])
             if vectors := [p for p in params if p.ndim <= 1]:
-                self._step_vectors(vectors, rate / 6, steps)
+                self._step_vectors(vectors, rate / _ADAM_SLOWDOWN, steps)
 
     def _step_matrix(self, p: Any, rate: float, momentum: float) -> None:
         mean = self.state[p]["mean"].lerp_(p.grad, 1 - momentum)

@@ -4,6 +4,7 @@ from typing import Any
 
 from avalanche.core import SupervisedPlugin
 
+from avalanche_ssocl.learning.roles import SinglePass
 from avalanche_ssocl.runtime.checks import at_least
 
 
@@ -26,7 +27,7 @@ class PeriodicEvaluation(SupervisedPlugin, supports_distributed=True):  # type: 
 
     def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
         """Evaluate a stock strategy, and give it back the batch that evaluation clears."""
-        if hasattr(strategy, "batches") or (strategy.clock.train_iterations + 1) % self.every:
+        if isinstance(strategy, SinglePass) or (strategy.clock.train_iterations + 1) % self.every:
             return
         current = strategy.mbatch, strategy.mb_output, strategy.loss
         strategy.eval(self.stream)

@@ -1,38 +1,25 @@
-"""K updates for every stream batch, drawn from a buffer."""
+"""Our rehearsal, for Avalanche's own strategies."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import torch
 from avalanche.core import SupervisedPlugin
 from torch import Tensor
 
-from avalanche_ssocl.buffers import Buffer, Embed
+from avalanche_ssocl.buffers import Buffer, Rehearser
+from avalanche_ssocl.learning.roles import SinglePass
 from avalanche_ssocl.models import Features
 from avalanche_ssocl.plugins.storage import StoragePolicy
-from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most, one_of
-
-MODES = ("buffer-only", "stream+replay")
 
 
-class RehearsalPlugin(SupervisedPlugin):
+class RehearsalPlugin(Rehearser, SupervisedPlugin):
     """Turns each stream batch into ``rehearsals`` minibatches, on any Avalanche SGD strategy.
 
     Args:
         storage_policy: A storage policy of ours, a `Buffer`, or a buffer's name.
-        rehearsals: K, the updates for each stream batch. A fraction is spread evenly: at 0.5,
-            every other batch is only stored.
+        rehearsals: K; see `Rehearser` for this, ``mode`` and ``fresh``.
         mem_size: The capacity, when the buffer is given by name.
         batch_size: Images drawn from the buffer for an update. By default ``train_mb_size``.
-        mode: ``"buffer-only"`` stores the batch, evicts, then draws from the whole buffer.
-            ``"stream+replay"`` joins the batch to a draw of older items, and evicts afterwards.
-        fresh: In ``"stream+replay"``, the stream images in an update. They take turns. By default
-            all of them, every time.
-
-    Attributes:
-        n_stream: How many stream images the current minibatches start with.
-        batches: Stream batches so far.
     """
 
     def __init__(
@@ -44,67 +31,23 @@ class RehearsalPlugin(SupervisedPlugin):
         mode: str = "buffer-only",
         fresh: int | None = None,
     ) -> None:
-        super().__init__()
-        at_least(0.01, rehearsals=rehearsals)
-        at_most(LIMITS["rehearsals"], rehearsals=rehearsals)
-        at_least(1, batch_size=batch_size, fresh=fresh)
         if isinstance(storage_policy, Buffer | str):
             storage_policy = StoragePolicy(storage_policy, mem_size)
         if not isinstance(storage_policy, StoragePolicy):
             raise ValueError(
                 "storage_policy must be CosineDiversityBuffer, StoragePolicy, a Buffer or a name"
             )
-        self.storage_policy, self.rehearsals = storage_policy, rehearsals
-        self.batch_size, self.mode, self.fresh = batch_size, one_of("mode", mode, MODES), fresh
-        self.n_stream = self.batches = 0
-        self._drawn = torch.empty(0, dtype=torch.long)
+        SupervisedPlugin.__init__(self)
+        Rehearser.__init__(self, storage_policy.store, rehearsals, batch_size, mode, fresh)
+        self.storage_policy = storage_policy
         self._features: Features | None = None
         self._tapped: list[Tensor] = []
         self._tap: Any = None
 
-    @property
-    def store(self) -> Buffer:
-        """The buffer."""
-        return self.storage_policy.store
-
-    def updates_for(self, batches: int) -> int:
-        """How many updates the next so many stream batches get."""
-        start, end = (round(n * self.rehearsals, 6) for n in (self.batches, self.batches + batches))
-        return math.ceil(end) - math.ceil(start)
-
-    def rehearse(
-        self, batch: Sequence[Tensor], batch_size: int, embed: Embed
-    ) -> Iterator[list[Tensor]]:
-        """Store ``batch``, yield its minibatches, and evict."""
-        store, count, older = self.store, len(batch[0]), len(self.store)
-        store.add(batch)
-        if self.mode == "buffer-only":
-            store.evict(embed)
-            older, self.n_stream = len(store), 0
-        else:
-            self.n_stream = min(self.fresh or count, count)
-        arrivals = torch.randperm(count) if 0 < self.n_stream < count else torch.arange(count)
-        for turn in range(self.updates_for(1)):
-            self._drawn = torch.randperm(older)[: self.batch_size or batch_size]
-            if self.n_stream:
-                turns = torch.arange(turn * self.n_stream, (turn + 1) * self.n_stream) % count
-                self._drawn = torch.cat([older + arrivals[turns], self._drawn])
-            yield store[self._drawn]
-        store.evict(embed)
-        self.batches += 1
-
-    def record(self, features: Tensor) -> None:
-        """Give the buffer the features of the current minibatch."""
-        self.store.record(self._drawn, features)
-
-    # The hooks below serve Avalanche's own strategies. Ours call the two methods above.
-
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         """Put the rehearsals in place of the strategy's data loader."""
-        if hasattr(strategy, "rehearsal"):
-            if strategy.rehearsal is not self:
-                raise ValueError("this strategy already rehearses: pass buffer= and rehearsals=")
-            return
+        if isinstance(strategy, SinglePass):
+            raise ValueError("this strategy already rehearses: pass buffer= and rehearsals=")
         if strategy.train_epochs != 1:
             raise ValueError("RehearsalPlugin makes one pass over the stream: use train_epochs=1")
         self._features = self.storage_policy.features_of(strategy.model)
@@ -120,7 +63,8 @@ class RehearsalPlugin(SupervisedPlugin):
         """Record the features that the forward pass produced."""
         if self._tap is not None:
             self._tap.remove()
-            features, self._tapped, self._tap = self._tapped[0][: len(self._drawn)], [], None
+            features = self._tapped[0]
+            self._tapped, self._tap = [], None
             if features.isfinite().all():
                 self.record(features)
 

@@ -1,5 +1,6 @@
 """Our buffers as Avalanche storage policies."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,16 +10,13 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, default_collate
 
 from avalanche_ssocl.buffers import BUFFERS, Buffer, CosineBuffer, Embed
+from avalanche_ssocl.buffers.cosine import MOMENTUM
 from avalanche_ssocl.models import Features
-from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.tensors import in_chunks
 
 _CHUNK = 256
-
-
-def in_chunks(embed: Embed, size: int = _CHUNK) -> Embed:
-    """``embed`` applied to a few images at a time."""
-    return lambda images: torch.cat([embed(chunk) for chunk in images.split(size)])
 
 
 class _Stored(Dataset[tuple[Any, ...]]):
@@ -71,7 +69,8 @@ class StoragePolicy(ExemplarsBuffer):
 
     def embedder(self, strategy: Any) -> Embed:
         """Features from a supervised strategy's model."""
-        return in_chunks(FrozenFeatures(self.features_of(strategy.model), strategy.device))
+        embed = Embedder(self.features_of(strategy.model), strategy.device)
+        return partial(in_chunks, embed, size=_CHUNK)
 
     def update(self, strategy: Any, **kwargs: Any) -> None:
         """What ``ReplayPlugin`` calls after each experience."""
@@ -105,6 +104,6 @@ class CosineDiversityBuffer(StoragePolicy):
     """Keeps the items whose features are least alike (Imai et al. 2024). See `CosineBuffer`."""
 
     def __init__(
-        self, max_size: int = 1024, momentum: float = 0.5, feature_layer: str | None = None
+        self, max_size: int = 1024, momentum: float = MOMENTUM, feature_layer: str | None = None
     ) -> None:
         super().__init__(CosineBuffer(max_size, momentum), feature_layer=feature_layer)

@@ -1,6 +1,1 @@
-"""Offline pre-training on the first classes of a dataset (Gallardo et al. 2021)."""
-
-from avalanche_ssocl.pretraining.api import pretrain
-from avalanche_ssocl.pretraining.methods import METHODS
-
-__all__ = ["METHODS", "pretrain"]
+"""The methods and the loop of offline pre-training (Gallardo et al. 2021)."""

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from avalanche_ssocl.evaluation.probe import embed_all
+from avalanche_ssocl.data import ImageSet
+from avalanche_ssocl.data.embedding import embed_all
+from avalanche_ssocl.learning import Learner
 from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.models.frozen import FrozenFeatures
-from avalanche_ssocl.optim import UpdateGuard
+from avalanche_ssocl.models.embedder import Embedder
+from avalanche_ssocl.objectives import MoCo
 from avalanche_ssocl.optim.guard import require_finite
-from avalanche_ssocl.optim.state import restore_optimizer
-from avalanche_ssocl.pretraining.methods import Job, Method
+from avalanche_ssocl.pretraining.methods import Budget, Method
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.runtime.seeding import seeded
-from avalanche_ssocl.streams import ImageSet
 
 
 class Trainer:
@@ -35,7 +35,7 @@ class Trainer:
     def __init__(
         self,
         method: Method,
-        job: Job,
+        budget: Budget,
         encoder: Encoder,
         images: ImageSet,
         validation: ImageSet | None,
@@ -43,69 +43,77 @@ class Trainer:
         precision: str,
         seed: int,
     ) -> None:
-        self.method, self.job, self.images, self.validation = method, job, images, validation
-        self.device, self.precision, self.seed = device, precision, seed
+        self.method = method
+        self.budget = budget
+        self.images = images
+        self.validation = validation
+        self.seed = seed
         self.classes = images.labels.unique()
         if validation is not None:
             self.classes = torch.cat([self.classes, validation.labels]).unique()
         with seeded(seed, "objective"):
-            self.objective, self.optimizer, self.factor = method.build(encoder.train(), job)
-            self.runner = self.objective.prepare(job.batch_size, device, precision)
-        self.rates = [group["lr"] for group in self.optimizer.param_groups]
-        self.guard = UpdateGuard()
-        self.step, self.seconds, self.loss_sum, self.best_accuracy = 0, 0.0, 0.0, -1.0
+            objective, optimizer, self.factor = method.build(encoder.train(), budget)
+            self.learner = Learner(objective.to(device), optimizer, precision)
+            self.learner.prepare(budget.batch_size)
+        self.rates = [group["lr"] for group in optimizer.param_groups]
+        self.step = 0
+        self.seconds = 0.0
+        self.loss_sum = 0.0
         self.losses: list[float] = []
+        self.best_accuracy = -1.0
         self.best_weights: dict[str, Tensor] = {}
 
     def steps(self) -> Iterator[int]:
         """Train, and yield the number of steps taken after each."""
-        size, per_epoch = self.job.batch_size, self.job.steps_per_epoch
-        started = time.perf_counter() - self.seconds
-        while self.step < self.job.steps:
+        size, per_epoch = self.budget.batch_size, self.budget.steps_per_epoch
+        started = time.perf_counter()
+        while self.step < self.budget.steps:
             epoch, done = divmod(self.step, per_epoch)
             with seeded(self.seed, "epoch", epoch):
                 order = torch.randperm(len(self.images))[done * size : per_epoch * size]
             for batch in self.images[order].batches(size):
                 if len(batch.y):
-                    with seeded(self.seed, "step", self.step), self.objective.updating():
+                    with seeded(self.seed, "step", self.step):
                         self._update(batch.x, batch.y)
                 self.step += 1
                 if self.step % per_epoch == 0:
                     self._finish_epoch()
-                self.seconds = time.perf_counter() - started
+                self.seconds += time.perf_counter() - started
                 yield self.step
+                started = time.perf_counter()
 
     def _update(self, images: Tensor, labels: Tensor) -> None:
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+        learner = self.learner
+        for group, rate in zip(learner.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * self.factor(self.step)
-        inputs = [images, torch.searchsorted(self.classes, labels)][: 1 + self.method.labelled]
-        self.objective.zero_grad()
-        self.guard.begin(self.objective)
-        with autocast(self.device, self.precision):
-            loss = self.runner(*(part.to(self.device, non_blocking=True) for part in inputs)).loss
-        loss.backward()
-        if self.guard.approve(self.objective, loss):
-            self.optimizer.step()
-            self.loss_sum += loss.item()
+        inputs = [images]
+        if self.method.labelled:
+            inputs.append(torch.searchsorted(self.classes, labels))
+        step = learner.step(*(send(part, learner.device) for part in inputs))
+        if step.applied:
+            self.loss_sum += step.loss
+
+    def embedder(self) -> Embedder:
+        """The features of the network as it stands."""
+        distributed.agree_on_statistics(self.learner.encoder)
+        return Embedder(self.learner.encoder, self.learner.device, self.learner.precision)
 
     @torch.no_grad()
     def _finish_epoch(self) -> None:
-        self.losses.append(self.loss_sum / self.job.steps_per_epoch)
+        self.losses.append(self.loss_sum / self.budget.steps_per_epoch)
         self.loss_sum = 0.0
-        if self.validation is not None:
-            encoder = self.objective.encoder
-            distributed.agree_on_statistics(encoder)
-            held = embed_all(FrozenFeatures(encoder, self.device, self.precision), self.validation)
-            predicted = self.classes[self.objective.head(held.x).argmax(dim=1).cpu()]
-            if (accuracy := float((predicted == held.y).double().mean())) >= self.best_accuracy:
-                self.best_accuracy, self.best_weights = (
-                    accuracy,
-                    copy.deepcopy(encoder.state_dict()),
-                )
+        if self.validation is None:
+            return
+        held = embed_all(self.embedder(), self.validation)
+        predicted = self.classes[self.learner.objective.head(held.x).argmax(dim=1).cpu()]
+        accuracy = float((predicted == held.y).double().mean())
+        if accuracy >= self.best_accuracy:
+            self.best_accuracy = accuracy
+            self.best_weights = copy.deepcopy(self.learner.encoder.state_dict())
 
     def finished_encoder(self) -> Encoder:
         """The encoder to keep, in eval mode."""
-        encoder = self.objective.encoder
+        encoder = self.learner.encoder
         distributed.agree_on_statistics(encoder)
         if self.best_weights:
             encoder.load_state_dict(self.best_weights)
@@ -115,18 +123,12 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to carry on."""
-        require_finite(self.objective)
-        parts: dict[str, Any] = {
-            "objective": self.objective,
-            "optimizer": self.optimizer,
-            "guard": self.guard,
-        }
-        state = {name: part.state_dict() for name, part in parts.items()}
-        return state | {name: getattr(self, name) for name in self._PROGRESS}
+        return self.learner.state_dict() | {name: getattr(self, name) for name in self._PROGRESS}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore `state_dict`."""
-        self.objective.load_state_dict(state["objective"])
-        restore_optimizer(self.optimizer, state["optimizer"])
-        self.guard.load_state_dict(state["guard"])
+        self.learner.load_state_dict({"updates": state["step"], "backward_passes": None} | state)
         vars(self).update({name: state[name] for name in self._PROGRESS})
+        is_format_1 = "updates" not in state
+        if is_format_1 and isinstance(self.learner.objective, MoCo):
+            self.learner.objective.after_step()  # 0.1.0 left this to the next forward pass.

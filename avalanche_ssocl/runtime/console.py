@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any, TextIO
 
+from avalanche_ssocl.runtime.names import printable
+
 log = logging.getLogger("avalanche_ssocl")
 
 
@@ -46,3 +48,9 @@ def tell(text: str) -> None:
         log.info("%s", text)
     elif log.level == logging.NOTSET and is_first_rank():
         Forgiving(sys.stderr).write(text + "\n")
+
+
+def say(text: str) -> None:
+    """Print a result on standard output, once however many ranks there are."""
+    if is_first_rank():
+        Forgiving(sys.stdout).write(printable(text) + "\n")

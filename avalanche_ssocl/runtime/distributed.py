@@ -5,6 +5,7 @@ of a batch, and everything after the backbone sees the joined batch. With one pr
 these functions do nothing.
 """
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,8 +48,9 @@ def share(batch: Tensor) -> Tensor:
     """This rank's rows. Shares are equal: the last ones wrap round, and `join` drops the excess."""
     if world_size() == 1:
         return batch
-    each = -(-len(batch) // world_size())
-    return batch[torch.arange(rank() * each, (rank() + 1) * each) % len(batch)]
+    each = math.ceil(len(batch) / world_size())
+    rows = torch.arange(rank() * each, (rank() + 1) * each, device=batch.device)
+    return batch[rows % len(batch)]
 
 
 class _Join(torch.autograd.Function):
@@ -78,6 +80,19 @@ def collect(value: T) -> list[T]:
     if world_size() > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def gather_rows(rows: Tensor) -> list[Tensor]:
+    """Every rank's CPU tensor, in rank order, sent as raw values. Their lengths may differ."""
+    forms = collect((rows.shape, rows.dtype))
+    shape, dtype = max(forms, key=lambda form: form[0][0])
+    device = "cuda" if dist.get_backend() == "nccl" else "cpu"  # NCCL carries nothing else.
+    padded = torch.zeros(shape, dtype=dtype, device=device)
+    if len(rows):
+        padded[: len(rows)] = rows
+    parts = [torch.empty_like(padded) for _ in forms]
+    dist.all_gather(parts, padded)
+    return [part[: own[0]].cpu() for part, (own, _) in zip(parts, forms, strict=True)]
 
 
 def agree_on_statistics(module: nn.Module) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,6 +17,17 @@ from torch import Tensor
 from avalanche_ssocl.runtime.formats import STATE_FORMAT, DamagedFileError, check_format
 
 SCRATCH_PREFIX = ".partial-ssocl-"
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """Anything that can go into a checkpoint."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its state, as data that `save_state` takes."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> object:
+        """Restore that state."""
 
 
 @contextmanager

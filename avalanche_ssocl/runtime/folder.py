@@ -13,7 +13,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.choices import RUN_SETTINGS
 from avalanche_ssocl.runtime.files import SCRATCH_PREFIX, load_state, save_state, write_json
+from avalanche_ssocl.runtime.first_settings import FLAGS, with_settings
 from avalanche_ssocl.runtime.formats import (
     RUN_PICTURES,
     DamagedFileError,
@@ -46,6 +48,25 @@ def _describe_change(key: str, before: Any, now: Any) -> str:
     return f"{key} was {before!r}, now {now!r}"
 
 
+def _changes(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
+    """How the run that ``config`` describes differs from the ``stored`` one."""
+    ignored = {"settings", "set"}
+    if "format" in stored:  # Format 1 hashed no content.
+        ignored.update(_LOCATIONS)
+    before, now = dict(stored), dict(config)
+    if "settings" in stored and "settings" in config:
+        # A release may add a setting, with a default that changes nothing.
+        ignored.update(FLAGS)
+        shared = (stored["settings"].keys() | config["set"].keys()) - set(RUN_SETTINGS)
+        before |= {f"the setting {name}": stored["settings"].get(name) for name in shared}
+        now |= {f"the setting {name}": config["settings"].get(name) for name in sorted(shared)}
+    return [
+        _describe_change(key, before.get(key), value)
+        for key, value in now.items()
+        if key not in ignored and before.get(key) != value
+    ]
+
+
 class RunFolder:
     """A folder that one run owns while it is inside the ``with`` block. Only rank 0 writes.
 
@@ -61,6 +82,7 @@ class RunFolder:
         self._exit = ExitStack()
         self._stop = False
         self._last_step: int | None = None
+        self.saved_step: int | None = None
         self._saved_at = time.monotonic()
 
     def __enter__(self) -> "RunFolder":
@@ -101,12 +123,7 @@ class RunFolder:
                 " use a new folder"
             )
         if stored and (self.checkpoints() or (self.path / "result.json").exists()):
-            movable = _LOCATIONS if "format" in stored else ()  # Format 1 hashed no content.
-            changes = [
-                _describe_change(key, stored.get(key), value)
-                for key, value in self.config.items()
-                if key not in movable and stored.get(key) != value
-            ]
+            changes = _changes(with_settings(stored), self.config)
             if changes:
                 raise ValueError(
                     f"{self.path} holds a different run ({'; '.join(changes)}): use a new folder"
@@ -154,17 +171,16 @@ class RunFolder:
 
         self.on_first_rank(write)
         self._saved_at = time.monotonic()
+        self.saved_step = step
 
-    def after_step(
-        self, step: int, state: Callable[[], dict[str, Any]], last: bool = False
-    ) -> None:
+    def after_step(self, step: int, state: Callable[[], dict[str, Any]]) -> None:
         """Save if a checkpoint is due. After a signal to stop, save and stop."""
         self._last_step = step
         late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         due = step % self.every == 0 if self.every else late
         flags = distributed.collect((due, self._stop))
         due, stop = (any(column) for column in zip(*flags, strict=True))
-        if due or stop or last:
+        if due or stop:
             self.save(step, state)
         if stop:
             raise KeyboardInterrupt(f"saved at step {step}: run the same command to resume")

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from avalanche_ssocl.runtime.first_settings import with_settings
+
 STATE_FORMAT = 2
 ENCODER_FORMAT = 2
 RESULT_FORMAT = 2
@@ -61,4 +63,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     if not isinstance(result, dict) or "format" not in result:
         raise ValueError(f"{path} was not written by ssocl")
     check_format(path, result["format"], RESULT_FORMAT)
+    result["config"] = with_settings(result["config"])
+    if "settings" in result["config"]:
+        result.setdefault("settings", result["config"]["settings"])
     return result

@@ -18,6 +18,8 @@ def processor_name(device: torch.device) -> str:
     """The GPU or CPU that does the work."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return "Apple GPU"
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
@@ -43,6 +45,7 @@ def result_header(config: dict[str, Any], device: torch.device, precision: str) 
     return {
         "format": RESULT_FORMAT,
         "config": config,
+        **({"settings": config["settings"]} if "settings" in config else {}),
         "versions": versions | {name: metadata.version(name) for name in libraries},
         "machine": {
             "processor": processor_name(device),

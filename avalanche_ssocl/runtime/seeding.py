@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from avalanche_ssocl.runtime import compat
 from avalanche_ssocl.runtime.checks import at_least
 
 
@@ -29,9 +30,7 @@ def seeded(*key: int | str) -> Iterator[None]:
     True
     """
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    generators = [torch.default_generator]
-    if torch.cuda.is_initialized():
-        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    generators = compat.default_generators()
     torch_states = [generator.get_state() for generator in generators]
     try:
         random.seed("/".join(map(str, key)))

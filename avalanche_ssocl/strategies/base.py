@@ -1,31 +1,35 @@
 """The single-pass loop that all of our strategies share."""
 
-import sys
+import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any, ClassVar
 
 import torch
 from avalanche.benchmarks.scenarios import OnlineCLExperience
 from avalanche.evaluation.metric_results import MetricValue
 from avalanche.models import MultiTaskModule
-from avalanche.training.templates import SupervisedTemplate
 from avalanche.training.utils import trigger_plugins
 from torch import Tensor, nn
 
+from avalanche_ssocl.avalanche_compat import Template, runs_in_training
+from avalanche_ssocl.data.adapters import image_sets
+from avalanche_ssocl.data.classes import ClassNumbers
+from avalanche_ssocl.data.embedding import refuse_trained_on
+from avalanche_ssocl.data.images import UNLABELLED, ImageSet, evenly_spread
 from avalanche_ssocl.evaluation.defaults import default_evaluator, make_evaluator
 from avalanche_ssocl.evaluation.forgetting import adapt_to_online_streams
-from avalanche_ssocl.evaluation.probe import refuse_trained_on
 from avalanche_ssocl.evaluation.state import evaluator_state, restore_evaluator
 from avalanche_ssocl.heads.tasks import class_keys
+from avalanche_ssocl.learning.roles import SinglePass
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.runtime.checks import at_least
+from avalanche_ssocl.runtime.choices import RUN_SETTINGS
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
 from avalanche_ssocl.strategies import stock
-from avalanche_ssocl.streams.adapters import image_sets
-from avalanche_ssocl.streams.classes import ClassNumbers
-from avalanche_ssocl.streams.images import UNLABELLED, ImageSet, evenly_spread
+from avalanche_ssocl.strategies.settings import WIRING, Configured, as_data
+from avalanche_ssocl.strategies.upgrades import upgraded_state
 
 _LEAST_SHARE = -20.0
 """The log-probability that the evaluation loss gives a class with no vote."""
@@ -47,15 +51,13 @@ class _Loader:
     """Batches of an image set. Its length counts updates, as Avalanche's progress bar expects."""
 
     def __init__(
-        self,
-        images: ImageSet,
-        size: int,
-        workers: int,
-        classes: ClassNumbers,
-        updates: Callable[[int], int] = int,
+        self, images: ImageSet, size: int, workers: int, classes: ClassNumbers, length: int
     ) -> None:
-        self.images, self.size, self.workers, self.classes = images, size, workers, classes
-        self.length = updates(-(-len(images) // size))
+        self.images = images
+        self.size = size
+        self.workers = workers
+        self.classes = classes
+        self.length = length
 
     def __len__(self) -> int:
         return self.length
@@ -65,32 +67,24 @@ class _Loader:
             yield [batch.x, self.classes.translate(batch.y, self.images.source.classes), batch.task]
 
 
-class StreamStrategy(SupervisedTemplate):
+class StreamStrategy(Configured, Template, SinglePass):
     """An Avalanche strategy that sees each batch once. Subclasses fill in `learn` and `predict`.
 
     Plugins may define ``on_stream_batch(strategy)``. It is called when a batch is finished, which
     is where `state_dict` is exact, even in the middle of an experience.
-
-    Attributes:
-        batches: Stream batches finished.
-        images: Images in them.
-        stream_labels: The labels of the current stream batch, for metrics.
-        stream_tasks: Its task labels.
-        class_numbers: Gives a class one label, whichever folder or dataset it comes from.
-        mb_features: The features of the current evaluation batch.
     """
 
-    label_free = False
-    """Whether it learns by gradient steps without labels."""
+    needs_labels = True
+    streams_base = True
+    """Whether an encoder's pre-training classes are streamed like any others."""
+    for_order: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Defaults that `run` changes for a stream order, which a strategy cannot see for itself."""
     unmeasured: tuple[type, ...] = stock.PREDICTION_METRICS
     """The stock metrics that need something which its training does not compute."""
 
     model: nn.Module
     optimizer: Any
     dataloader: Any
-    mbatch: Any
-    mb_output: Any
-    loss: Tensor
 
     def __init__(
         self,
@@ -116,7 +110,6 @@ class StreamStrategy(SupervisedTemplate):
             self.advise("remove criterion: the method has its own loss")
         if train_epochs != 1:
             self.advise("remove train_epochs: each image is seen once")
-        self._adapted: Any = None
         super().__init__(
             model=model,
             optimizer=optimizer,
@@ -131,11 +124,10 @@ class StreamStrategy(SupervisedTemplate):
         )
         self.precision = resolve_precision(precision, self.device)
         self.seed = resolve_seed(seed)
-        self.batches = self.images = 0
+        self.batches = 0
+        self.images = 0
         self.class_numbers = ClassNumbers()
-        self.stream_labels: Tensor | None = None
-        self.stream_tasks: Tensor | None = None
-        self.mb_features: Tensor | None = None
+        self.stream_labels = self.stream_tasks = self.mb_features = None
         self._done_in_experience = 0
         self._unfinished: ImageSet | list[int] | None = None
         """The experience that those batches came from, or its fingerprint."""
@@ -144,11 +136,29 @@ class StreamStrategy(SupervisedTemplate):
         self._check_stock_parts()
 
     def _check_stock_parts(self) -> None:
-        stock.check_plugins(self, self.label_free, self._online)
-        stock.check_metrics(self, self.label_free)
+        stock.check_plugins(self, not self.needs_labels, self._online)
+        stock.check_metrics(self, not self.needs_labels)
         self._n_classes = max(self._n_classes, stock.least_columns(self.evaluator))
         if self._online:
             adapt_to_online_streams(self.evaluator)
+
+    def resolve(self, value: Any) -> Any:
+        """An argument as it applies to this strategy's images and encoder; see `Depends`."""
+        return value
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every constructor argument that shapes the method, as it is in effect."""
+        own = {k: as_data(self.resolve(v)) for k, v in self.arguments.items() if k not in WIRING}
+        return own | {"seed": self.seed, "precision": self.precision}
+
+    def prepare(self, size: int) -> object:
+        """Get ready for images of ``size`` pixels. The first batch does this."""
+        raise NotImplementedError
+
+    def summary(self, classes: list[str]) -> dict[str, Any]:
+        """Its own entries of ``result.json``, given the names of the classes."""
+        return {}
 
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         """Learn from one stream batch, calling the iteration hooks."""
@@ -163,7 +173,7 @@ class StreamStrategy(SupervisedTemplate):
         return batches
 
     def read(self, data: Any) -> list[ImageSet]:
-        """A dataset, experience or stream, in the form that `learn` and `predict` take."""
+        """A dataset, experience or stream, as image sets for `learn` and `predict`."""
         return image_sets(data)
 
     def advise(self, message: str) -> None:
@@ -171,22 +181,6 @@ class StreamStrategy(SupervisedTemplate):
         warnings.warn(f"{type(self).__name__}: {message}", stacklevel=2)
 
     # Data
-
-    @property
-    def adapted_dataset(self) -> Any:
-        """The experience's dataset. It is built only if a plugin asks, and a plugin may set it."""
-        if self._adapted is None and self.experience is not None:
-            return self.experience.dataset.eval()
-        return self._adapted
-
-    @adapted_dataset.setter
-    def adapted_dataset(self, dataset: Any) -> None:
-        self._adapted = dataset
-
-    def train_dataset_adaptation(self, **kwargs: Any) -> None:
-        self._adapted = None
-
-    eval_dataset_adaptation = train_dataset_adaptation
 
     def _current_images(self) -> ImageSet:
         return self.read(self.experience if self._adapted is None else self._adapted)[0]
@@ -210,30 +204,24 @@ class StreamStrategy(SupervisedTemplate):
                 images = images[torch.randperm(len(images))]
         if self._done_in_experience:
             images = images[self._done_in_experience * self.train_mb_size :]
+        updates = self.updates_for(math.ceil(len(images) / self.train_mb_size))
         self.dataloader = _Loader(
-            images, self.train_mb_size, num_workers, self.class_numbers, self.updates_for
+            images, self.train_mb_size, num_workers, self.class_numbers, updates
         )
 
     def make_eval_dataloader(self, num_workers: int = 0, **kwargs: Any) -> None:
         images = self._current_images()
         if isinstance(self.model, Encoder) and self.experience.origin_stream.name != "train":
             refuse_trained_on(self.model, images)
-        self.dataloader = _Loader(images, self.eval_mb_size, num_workers, self.class_numbers)
-
-    def check_model_and_optimizer(self, **kwargs: Any) -> None:
-        """Avalanche's version wipes the optimiser's state and adds layers left out on purpose."""
-
-    def model_adaptation(self, model: nn.Module | None = None) -> nn.Module:
-        return self.model if model is None else model
+        count = math.ceil(len(images) / self.eval_mb_size)
+        self.dataloader = _Loader(images, self.eval_mb_size, num_workers, self.class_numbers, count)
 
     # Training
 
     def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
         """Learn from an experience or a stream, and return the latest metrics."""
-        if eval_streams is None and self.eval_every < 0:
-            eval_streams = []  # Avalanche would otherwise build the whole stream first.
         metrics = self.evaluator.metrics
-        idle = [m for m in metrics if isinstance(m, self.unmeasured) and stock.runs_in_training(m)]
+        idle = [m for m in metrics if isinstance(m, self.unmeasured) and runs_in_training(m)]
         if idle:
             names = ", ".join(sorted({_metric_name(metric) for metric in idle}))
             self.advise(f"remove {names} from the evaluator: training has no such value")
@@ -275,21 +263,12 @@ class StreamStrategy(SupervisedTemplate):
 
     def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
         """Evaluate on an experience or a stream. Nothing about later training changes."""
-        if hasattr(exp_list, "__len__") and not len(exp_list):
+        if isinstance(exp_list, Sized) and not len(exp_list):
             raise ValueError("there is nothing to evaluate on: the test stream is empty")
-        current = self.mbatch, self.mb_output, self.loss, self._adapted
         with seeded(self.seed, "eval"):
             results: dict[str, Any] = super().eval(exp_list, **kwargs)
-        self.mbatch, self.mb_output, self.loss, self._adapted = current
         self.mb_features = None
         return results
-
-    def _save_train_state(self) -> dict[str, Any]:
-        """Avalanche reads ``adapted_dataset`` here, which would build it."""
-        adapted, self._adapted = self._adapted, ()
-        state: dict[str, Any] = super()._save_train_state()
-        self._adapted = adapted
-        return state
 
     def eval_epoch(self, **kwargs: Any) -> None:
         self.dataloader = (batch for batch in self.dataloader if len(batch[1]))
@@ -321,6 +300,7 @@ class StreamStrategy(SupervisedTemplate):
         """
         return {
             "strategy": type(self).__name__,
+            "settings": self.settings,
             "seed": self.seed,
             "position": (self.batches, self.images, self._done_in_experience),
             "unfinished": self._unfinished_print() if self._done_in_experience else None,
@@ -333,24 +313,42 @@ class StreamStrategy(SupervisedTemplate):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore `state_dict` into a strategy that was built with the same arguments.
 
-        Carry on with ``train_stream[strategy.clock.train_exp_counter:]``.
+        Settings that were left at their defaults take the stored values, so that a run ends as it
+        began even if a default has changed. Carry on with
+        ``train_stream[strategy.clock.train_exp_counter:]``.
         """
+        state = upgraded_state(state, type(self).__name__)
         if state["strategy"] != type(self).__name__:
             raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
+        self.rebuild_for(state)
+        changes = self._stored_defaults(state["settings"])
+        if changes:
+            self.reconstruct(changes)
+            self.rebuild_for(state)
         self.seed = state["seed"]
         self.batches, self.images, self._done_in_experience = state["position"]
         self.clock.__dict__.update(state["clock"])
-        self.class_numbers = ClassNumbers(state.get("classes", ()))
-        self._unfinished, self._online = state.get("unfinished"), state.get("online", False)
+        self.class_numbers = ClassNumbers(state["classes"])
+        self._unfinished = state["unfinished"]
+        self._online = state["online"]
         self._check_stock_parts()
         restore_evaluator(self.evaluator, state["evaluator"])
+        self.load_learned(state)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Let Avalanche's ``save_checkpoint`` pickle optimisers.
+    def _stored_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The stored settings that differ from ours, and that the caller did not choose."""
+        ours = self.settings
+        return {
+            name: value
+            for name, value in stored.items()
+            if name in ours and name not in self.given and name not in RUN_SETTINGS
+            if value != ours[name] and "<" not in str(value)  # An object cannot be made again.
+        }
 
-        torch deletes attributes such as ``torch.optim.sgd``, so dill cannot find the classes.
-        """
-        for name, module in list(sys.modules.items()):
-            if name.rpartition(".")[0] == "torch.optim":
-                vars(torch.optim).setdefault(name.rpartition(".")[2], module)
-        return dict(vars(self))
+    def rebuild_for(self, state: dict[str, Any]) -> None:
+        """Make the parts that ``state`` was taken from, reading images as they did."""
+        raise NotImplementedError
+
+    def load_learned(self, state: dict[str, Any]) -> None:
+        """Fill those parts from ``state``."""
+        raise NotImplementedError

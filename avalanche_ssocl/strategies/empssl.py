@@ -1,15 +1,41 @@
 """EMP-SSL (Tong et al. 2023), as Imai et al.'s baseline."""
 
-from avalanche_ssocl.losses import InvarianceLoss, TCRLoss
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from avalanche_ssocl.losses import InvarianceLoss, TCRLoss, tcr
 from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.objectives import MultiCrop, Objective
-from avalanche_ssocl.strategies.ssocl import SSOCLStrategy
-from avalanche_ssocl.views import Views
+from avalanche_ssocl.objectives import MultiCrop, Objective, multicrop
+from avalanche_ssocl.optim import LARS
+from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
+from avalanche_ssocl.views import Recipe, Views, recipes
 
 
-class EMPSSLStrategy(SSOCLStrategy):
+class EMPSSLStrategy(SelfSupervisedStrategy):
     """`SSOCLStrategy` with an invariance term in place of the contrastive one."""
 
+    def __init__(
+        self,
+        *,
+        rehearsals: float = 3,
+        n_views: int = 20,
+        lr: float = 0.01,
+        weight: float = multicrop.WEIGHT,
+        eps_squared: float = tcr.EPS_SQUARED,
+        head_widths: Sequence[int] = multicrop.WIDTHS,
+        **shared: Any,
+    ) -> None:
+        super().__init__(rehearsals=rehearsals, n_views=n_views, lr=lr, **shared)
+        self.terms = {"invariance": (weight, InvarianceLoss()), "tcr": (1.0, TCRLoss(eps_squared))}
+        self.head_widths = head_widths
+
+    def make_recipes(self, encoder: Encoder) -> list[Recipe]:
+        return recipes.patches(encoder.size, self.n_views)
+
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        terms = {"invariance": (200.0, InvarianceLoss()), "tcr": (1.0, TCRLoss())}
-        return MultiCrop(encoder, views, terms)
+        return MultiCrop(encoder, views, self.terms, self.head_widths)
+
+    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
+        return LARS(parameters, lr)

@@ -6,36 +6,44 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from avalanche_ssocl.data.adapters import image_sets
+from avalanche_ssocl.data.images import ImageSet
 from avalanche_ssocl.heads import OnlineHead
 from avalanche_ssocl.heads.tasks import class_keys, label_of, task_of
 from avalanche_ssocl.models import Encoder, Features
 from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.models.cache import FeatureCache, shared_cache
-from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.preprocessing import (
-    IMAGENET,
+    STATISTICS,
     pretrained_preprocessing,
     timm_preprocessing,
 )
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
 from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.checks import one_of
+from avalanche_ssocl.runtime.choices import BACKBONES
+from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.strategies.base import StreamStrategy
-from avalanche_ssocl.streams.adapters import image_sets
-from avalanche_ssocl.streams.images import ImageSet
 from avalanche_ssocl.views.pixels import to_float
+
+_OWN_PLUGINS = 3
+"""Avalanche gives every strategy an evaluator, a periodic evaluation and a clock."""
 
 
 class FrozenStrategy(StreamStrategy):
-    """Feeds an `OnlineHead`. Plugins get the iteration, forward and update hooks once a batch.
+    """Feeds the `OnlineHead` that a subclass sets as ``head``.
 
-    Arguments that are not listed are Avalanche's.
+    Plugins get the iteration, forward and update hooks once a batch. Arguments that are not listed
+    are Avalanche's.
 
     Args:
         model: An `Encoder`, which brings its own preprocessing. Or any other module, which gets
             the dataset's eval transforms; ``nn.Identity()`` takes ready features. A pre-trained
-            timm module gets raw images with its own preprocessing. By default an untrained
-            ResNet-18.
+            timm module gets raw images with its own preprocessing.
+        backbone: The untrained network, if there is no ``model``.
+        statistics: Its normalisation, ``"imagenet"`` or ``"half"``. By default the one it suits.
         feature_layer: The layer whose output is the features; see `Features`.
         cache: Where an `Encoder`'s features are kept. ``True`` shares a temporary cache among this
             process's strategies.
@@ -50,39 +58,47 @@ class FrozenStrategy(StreamStrategy):
         self,
         *,
         model: nn.Module | None = None,
+        backbone: str = "resnet18",
+        statistics: str | None = None,
         feature_layer: str | None = None,
         cache: FeatureCache | bool = True,
         precision: str = "auto",
         seed: int | None = None,
-        **kwargs: Any,
+        **shared: Any,
     ) -> None:
         if distributed.world_size() > 1:
             raise ValueError(
                 f"{type(self).__name__} learns one sample after another and cannot be distributed:"
                 " run it in one process"
             )
-        if kwargs.pop("optimizer", None) is not None:
+        if shared.pop("optimizer", None) is not None:
             self.advise("remove optimizer: the method has its own update rule")
+        if model is not None and self.given.keys() & {"backbone", "statistics"}:
+            raise ValueError("backbone= and statistics= do not apply to a model that you pass")
         self.own_model = model is None
+        self.backbone = one_of("backbone", backbone, BACKBONES)
+        suited = "imagenet" if backbone == "resnet18" else "half"
+        self.statistics = one_of("statistics", statistics or suited, STATISTICS)
         if precision == "auto" and not (self.own_model or isinstance(model, Encoder)):
             precision = "float32"
         super().__init__(
             model=nn.Identity() if model is None else model,
             precision=precision,
             seed=seed,
-            **kwargs,
+            **shared,
         )
         self.feature_layer: str | Tap | None = feature_layer
         self._timm = pretrained_preprocessing(self.model)
         self.cache = shared_cache() if cache is True else cache or None
-        self._embed: FrozenFeatures | None = None
+        self._embed: Embedder | None = None
         self._size: int | None = None
 
     def build(self, size: int) -> None:
         """Set up for inputs whose last axis has ``size``. The first batch does this."""
         if self.own_model:
-            self.model = Encoder(named_backbone("resnet18", size, self.seed), size, IMAGENET)
-        self._embed = FrozenFeatures(
+            network = named_backbone(self.backbone, size, self.seed)
+            self.model = Encoder(network, size, STATISTICS[self.statistics])
+        self._embed = Embedder(
             self.model.to(self.device).eval(),
             self.device,
             self.precision,
@@ -92,12 +108,28 @@ class FrozenStrategy(StreamStrategy):
         )
         self._size = size
 
-    def features(self, x: Tensor) -> Tensor:
-        """What the head takes, for a batch of the model's input."""
+    def prepare(self, size: int) -> Embedder:
         if self._size is None:
-            self.build(x.shape[-1])
+            self.build(size)
         assert self._embed is not None
-        return self._embed(x)
+        return self._embed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        own = {"backbone": self.backbone, "statistics": self.statistics}
+        return super().settings | (own if self.own_model else dict.fromkeys(own))
+
+    def summary(self, classes: list[str]) -> dict[str, Any]:
+        counts = self.head.stored_counts()
+        if counts is None:
+            return {}
+        names = [classes[label] for label in self.head.rows]
+        return {"buffer_classes": dict(zip(names, counts, strict=False))}
+
+    def features(self, x: Tensor) -> Tensor:
+        """What the head takes, where it takes it, for a batch of the model's input."""
+        features = self.prepare(x.shape[-1]).unmoved(x)
+        return features.cpu() if self.head.on_host else send(features, self.device)
 
     def read(self, data: Any) -> list[ImageSet]:
         if isinstance(self.model, Encoder):
@@ -119,11 +151,12 @@ class FrozenStrategy(StreamStrategy):
                         labels = self.class_numbers.translate(batch.y, images.source.classes)
                         yield self.features(batch.x), class_keys(labels, batch.task)
 
-        if (first := next(batches(), None)) is None:
+        first = next(batches(), None)
+        if first is None:
             raise ValueError("the base data is empty")
         self.head.check(*first)
         self.head.fit_base(batches)
-        if not self.head.streams_base:
+        if not self.streams_base:
             keys = torch.tensor(list(self.head.rows))
             self.stream_labels, self.stream_tasks = label_of(keys), task_of(keys)
             self.evaluator.after_base_classes(self)
@@ -138,14 +171,20 @@ class FrozenStrategy(StreamStrategy):
             self.mbatch[0] = to_float(self.mb_x)
 
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
-        self.mbatch = [x, y, tasks]
+        # Plugins see the batch on the device, as in Avalanche, and may change it. Without any, the
+        # host's own copy is used, so that it does not wait to get the same values back.
+        watched = self.device.type == "cpu" or len(self.plugins) > _OWN_PLUGINS
+        self.mbatch = [send(field, self.device) for field in (x, y, tasks)]
         self._before_training_iteration()
         self._before_forward()
-        self.mb_output = self.features(self.mb_x)
+        features = self.features(self.mb_x if watched else x)
+        self.mb_output = send(features, self.device)
         self._show_model_input()
         self._after_forward()
         self._before_update()
-        self.head.learn(self.mb_output, class_keys(self.mb_y, tasks))
+        if watched:
+            features, y = self.mb_output.to(features.device), self.mb_y.cpu()
+        self.head.learn(features, class_keys(y, tasks))
         self._after_update()
         self._after_training_iteration()
 
@@ -156,8 +195,8 @@ class FrozenStrategy(StreamStrategy):
 
     def predict(self, x: Tensor, n_classes: int, tasks: Tensor | None = None) -> Tensor:
         features = self.features(x)
-        self.mb_features = features if features.ndim == 2 else None
-        return self.head.scores(features, n_classes, tasks)
+        self.mb_features = send(features, self.device) if features.ndim == 2 else None
+        return send(self.head.scores(features, n_classes, tasks), self.device)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | {"model": self.model.state_dict(), "size": self._size}
@@ -166,14 +205,17 @@ class FrozenStrategy(StreamStrategy):
         state["input"] = {"tap": tap and tuple(tap), "timm": self._timm is not None}
         return state | {"head": self.head.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        if state["size"] is not None:
-            # The classifier has learned these features, so they are not looked for afresh.
-            as_in_format_1 = FIRST_RELEASE if self.feature_layer is None else None
-            stored = state.get("input", {"tap": as_in_format_1, "timm": False})
-            self.feature_layer = Tap(*stored["tap"]) if stored["tap"] else self.feature_layer
-            self._timm = timm_preprocessing(self.model) if stored["timm"] else None
-            self.build(state["size"])
+    def rebuild_for(self, state: dict[str, Any]) -> None:
+        """The classifier has learned certain features, so they are not looked for afresh."""
+        self.seed = state["seed"]
+        if state["size"] is None:
+            return
+        as_in_format_1 = FIRST_RELEASE if self.feature_layer is None else None
+        stored = state["input"] or {"tap": as_in_format_1, "timm": False}
+        self.feature_layer = Tap(*stored["tap"]) if stored["tap"] else self.feature_layer
+        self._timm = timm_preprocessing(self.model) if stored["timm"] else None
+        self.build(state["size"])
+
+    def load_learned(self, state: dict[str, Any]) -> None:
         self.head.load_state_dict(state["head"])
         self.model.load_state_dict(state["model"])

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from avalanche_ssocl.heads import REMIND
+from avalanche_ssocl.heads import REMIND, remind
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.features import evaluating
-from avalanche_ssocl.runtime.device import autocast, in_pieces
+from avalanche_ssocl.runtime.device import autocast, in_pieces, send
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
 
 
@@ -24,16 +24,16 @@ class REMINDStrategy(FrozenStrategy):
     def __init__(
         self,
         *,
-        model: nn.Module | None = None,
-        mem_size: int = 959_665,
-        replay: int = 50,
-        lr: float = 0.1,
-        prefix: int = 256,
-        **kwargs: Any,
+        mem_size: int = remind.MEM_SIZE,
+        replay: int = remind.REPLAY,
+        lr: float = remind.LR,
+        prefix: int = remind.PREFIX,
+        **shared: Any,
     ) -> None:
-        super().__init__(model=model, **kwargs)
-        self.head = REMIND(nn.Sequential(), mem_size, replay, lr, prefix, self.precision, self.seed)
+        super().__init__(**shared)
+        # The network is split between these two once the size of the images is known.
         self.trunk = nn.Sequential()
+        self.head = REMIND(nn.Sequential(), mem_size, replay, lr, prefix, self.precision, self.seed)
 
     def build(self, size: int) -> None:
         super().build(size)
@@ -53,9 +53,12 @@ class REMINDStrategy(FrozenStrategy):
     def features(self, x: Tensor) -> Tensor:
         if x.ndim != 4:
             raise ValueError(f"REMIND takes images as (batch, 3, H, W), got {tuple(x.shape)}")
-        if self._size is None:
-            self.build(x.shape[-1])
-        return in_pieces(self._feature_maps, x.to(self.device))
+        self.prepare(x.shape[-1])
+        return in_pieces(self._feature_maps, send(x, self.device))
+
+    def summary(self, classes: list[str]) -> dict[str, Any]:
+        prefix = 0 if self.head.base_rows else min(self.head.prefix, self.images)
+        return super().summary(classes) | {"quantiser_prefix": prefix, "backward_passes": None}
 
     def _feature_maps(self, x: Tensor) -> Tensor:
         assert self._embed is not None

@@ -1,326 +1,386 @@
 """The strategy that learns from views, an objective and a buffer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from avalanche_ssocl.buffers import Buffer
-from avalanche_ssocl.evaluation.defaults import default_evaluator
-from avalanche_ssocl.evaluation.probe import KNNProbe, embed_shared
-from avalanche_ssocl.models import Encoder, ResNet18
-from avalanche_ssocl.models.backbones import channels_last
-from avalanche_ssocl.models.frozen import FrozenFeatures
+from avalanche_ssocl.buffers import BUFFERS, Buffer, CosineBuffer, Rehearser
+from avalanche_ssocl.buffers.cosine import MOMENTUM
+from avalanche_ssocl.data.adapters import image_sets
+from avalanche_ssocl.data.embedding import embed_shared
+from avalanche_ssocl.data.images import UNLABELLED, ImageSet
+from avalanche_ssocl.heads import knn
+from avalanche_ssocl.learning import GentleTuning, Learner
+from avalanche_ssocl.learning.gentle import HELD_SHARE
+from avalanche_ssocl.learning.probe import KNNProbe
+from avalanche_ssocl.learning.roles import LabelFree
+from avalanche_ssocl.models import Encoder, FastNet
+from avalanche_ssocl.models.backbones import named_backbone
+from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.memory import check_buffer_fits
-from avalanche_ssocl.models.preprocessing import HALF, pretrained_preprocessing
-from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
-from avalanche_ssocl.objectives import Objective
+from avalanche_ssocl.models.preprocessing import STATISTICS
+from avalanche_ssocl.models.taps import FIRST_RELEASE
+from avalanche_ssocl.models.wrapping import InputSpec
+from avalanche_ssocl.objectives import Objective, Outcome
 from avalanche_ssocl.optim import UpdateGuard
-from avalanche_ssocl.optim.guard import require_finite
-from avalanche_ssocl.optim.state import restore_optimizer
-from avalanche_ssocl.plugins import RehearsalPlugin, StoragePolicy
-from avalanche_ssocl.plugins.storage import in_chunks
+from avalanche_ssocl.plugins import StoragePolicy
 from avalanche_ssocl.runtime import distributed
-from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
-from avalanche_ssocl.runtime.device import autocast
-from avalanche_ssocl.runtime.seeding import resolve_seed, seeded
+from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most, one_of
+from avalanche_ssocl.runtime.device import autocast, send
+from avalanche_ssocl.runtime.seeding import seeded
+from avalanche_ssocl.runtime.tensors import in_chunks
 from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.strategies.base import StreamStrategy
-from avalanche_ssocl.streams.adapters import image_sets
-from avalanche_ssocl.streams.images import UNLABELLED, ImageSet
+from avalanche_ssocl.strategies.settings import Depends, choose
 from avalanche_ssocl.views import BatchedViews, PerImageViews, Recipe, Views, lightly_transform
-from avalanche_ssocl.views.framing import CENTRE, WHOLE, Framing, as_framing, fit
+from avalanche_ssocl.views.framing import CENTRE, SMALL_IMAGE, Framing, as_framing, fit
 from avalanche_ssocl.views.pixels import to_uint8
-from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 
-class SelfSupervisedStrategy(StreamStrategy):
+class NotBuiltError(AttributeError, ValueError):
+    """Something was asked for that needs the size of the images, before any has come."""
+
+
+def _make_buffer(buffer: StoragePolicy | Buffer | str, mem_size: int, momentum: float) -> Buffer:
+    if isinstance(buffer, StoragePolicy):
+        return buffer.store
+    if isinstance(buffer, Buffer):
+        return buffer
+    kind = BUFFERS[one_of("buffer", buffer, BUFFERS)]
+    return CosineBuffer(mem_size, momentum) if kind is CosineBuffer else kind(mem_size)
+
+
+class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     """Learns without labels, and is scored by k-NN. A method sets the defaults and picks the parts.
 
-    Arguments that are not listed are Avalanche's. ``None`` takes the method's default.
+    Every method takes these arguments, and Avalanche's. ``None`` takes the method's default.
 
     Args:
         model: Any module from images to ``(batch, features)``, a classifier, or an `Encoder`.
-        optimizer: The heads that we add join its parameter group with the highest rate.
-        train_mb_size: The stream batch, and the draw from the buffer.
-        mem_size: The buffer's capacity.
-        rehearsals: K, the updates for each stream batch. It may be a fraction.
+        optimizer: Our heads follow its parameter group with the highest rate.
+        backbone: The new network, if there is no ``model``.
+        rehearsals: K, the updates for each stream batch of ``train_mb_size``. It may be a fraction.
         n_views: N, the views of each image.
-        transform: Any Lightly multi-view transform, or ``"lightly"`` for the method's own as one.
+        mem_size: M, the buffer's capacity.
         buffer: A name, `Buffer` or `StoragePolicy`.
-        mode: ``"buffer-only"`` or ``"stream+replay"``; see `RehearsalPlugin`.
-        objective: Builds an `Objective` from the encoder and the views.
+        buffer_momentum: Alpha, for the cosine buffer.
+        mode: ``"buffer-only"`` or ``"stream+replay"``; see `Rehearser`.
+        replay_size: Images drawn from the buffer for an update. By default ``train_mb_size``.
+        fresh: In ``"stream+replay"``, the stream images in an update. By default all.
         lr: The rate of the method's own optimiser.
-        knn_bank: A labelled dataset or stream; see `KNNProbe`.
+        average_decay: Score a moving average of the weights. Zero scores the latest ones.
+        readout: End the encoder in a `Readout`, fitted to the buffer. ``"auto"`` gives one to
+            `FastNet`, and to an encoder that had one.
+        gentle: Train only the last quarter of the tensors, with batch-norm statistics fixed.
+        head_lr: When ``gentle``, the heads' rate. By default ``lr``.
+        statistics: ``"half"`` or ``"imagenet"``, for a model that brings no normalisation.
+        transform: Any Lightly multi-view transform, or ``"lightly"`` for the method's own as one.
+        objective: Builds an `Objective` from the encoder and the views.
+        knn_bank: A labelled dataset or stream. See `KNNProbe` for this, ``knn_k`` and
+            ``knn_temperature``.
         feature_layer: The layer whose output is the features; see `Features`.
         image_size: By default the encoder's, or else the short side of the first image.
         framing: ``"whole"`` or ``"centre"``. By default the encoder's, or else the data's.
-        precision: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
-        seed: By default drawn from torch's generator.
 
     Attributes:
-        objective: The encoder, head and loss, once the first image has been seen.
-        loss_terms: The parts of the latest loss.
+        learner: Made as soon as the size of the images is known.
     """
 
-    label_free = True
+    needs_labels = False
     unmeasured = (*stock.PREDICTION_METRICS, *stock.LABEL_METRICS)
-    default_rehearsals = 3
-    default_views = 2
-    default_buffer = "cosine"
-    default_mode = "buffer-only"
-    default_lr = pretrained_lr = 0.01
-    statistics = HALF
 
     def __init__(
         self,
         *,
         model: nn.Module | None = None,
         optimizer: torch.optim.Optimizer | None = None,
-        criterion: Any = None,
-        train_mb_size: int = 100,
-        train_epochs: int = 1,
-        eval_mb_size: int | None = 256,
-        device: str | torch.device | None = "cpu",
-        plugins: Sequence[Any] | None = None,
-        evaluator: Any = default_evaluator,
+        backbone: str = "resnet18",
+        rehearsals: float = 3,
+        n_views: int = 2,
         mem_size: int = 1024,
-        rehearsals: float | None = None,
-        n_views: int | None = None,
+        buffer: StoragePolicy | Buffer | str = "cosine",
+        buffer_momentum: float = MOMENTUM,
+        mode: str = "buffer-only",
+        replay_size: int | None = None,
+        fresh: int | None = None,
+        lr: float | Depends[float] = 0.01,
+        average_decay: float = 0.0,
+        readout: bool | str = False,
+        gentle: bool | Depends[bool] = False,
+        head_lr: float | None = None,
+        statistics: str = "half",
         transform: Any = None,
-        buffer: StoragePolicy | Buffer | str | None = None,
-        mode: str | None = None,
         objective: Callable[[Encoder, Views], Objective] | None = None,
-        lr: float | None = None,
         knn_bank: Any = None,
+        knn_k: int = knn.K,
+        knn_temperature: float = knn.TEMPERATURE,
         feature_layer: str | None = None,
         image_size: int | None = None,
         framing: Framing | str | None = None,
-        precision: str = "auto",
-        seed: int | None = None,
-        **kwargs: Any,
+        **shared: Any,
     ) -> None:
         at_least(2, n_views=n_views)
-        at_least(1, image_size=image_size, train_mb_size=train_mb_size)
-        at_least(0, lr=lr)
+        at_least(1, image_size=image_size)
+        at_least(0, lr=None if isinstance(lr, Depends) else lr, head_lr=head_lr)
         at_most(LIMITS["views"], n_views=n_views)
         at_most(LIMITS["image_size"], image_size=image_size)
-        if optimizer is not None and (model is None or lr is not None):
+        if optimizer is not None and (model is None or "lr" in self.given):
             raise ValueError("with optimizer=, pass its model too, and leave lr out")
+        if model is not None and "backbone" in self.given:
+            raise ValueError("pass model= or backbone=, and not both")
         if not (transform is None or transform == "lightly" or callable(transform)):
             raise ValueError("transform must be a multi-view transform or 'lightly'")
-        if callable(transform) and n_views is not None:
+        if callable(transform) and "n_views" in self.given:
             raise ValueError("transform decides the number of views: leave n_views out")
-        seed, self.own_model = resolve_seed(seed), model is None
-        self.image_size = image_size or (model.size if isinstance(model, Encoder) else None)
-        self.n_views, self.transform = n_views or self.default_views, transform
-        self.lr = lr
-        self.feature_layer: str | Tap | None = feature_layer
-        self.rehearsal = self.make_rehearsal(
-            self.default_buffer if buffer is None else buffer,
-            self.default_rehearsals if rehearsals is None else rehearsals,
-            mem_size,
-            mode or self.default_mode,
-            train_mb_size,
-        )
-        self.rehearsal.supports_distributed = True
-        if model is None:
-            model = self._own_model(image_size or SMALL_IMAGE // 2, seed)
+        if readout not in (True, False, "auto"):
+            raise ValueError(f"readout must be true, false or 'auto', got {readout!r}")
         super().__init__(
-            model=model,
-            optimizer=optimizer,
-            criterion=criterion,
-            train_mb_size=train_mb_size,
-            train_epochs=train_epochs,
-            eval_mb_size=eval_mb_size,
-            device=device,
-            plugins=[self.rehearsal, *(plugins or ())],
-            evaluator=evaluator,
-            precision=precision,
-            seed=seed,
-            **kwargs,
+            model=nn.Identity() if model is None else model, optimizer=optimizer, **shared
         )
-        own = model if isinstance(model, Encoder) else pretrained_preprocessing(model)
-        self.framing = as_framing(framing) or (own.framing if own else None)
-        self.statistics = own.statistics if own else self.statistics
-        self._pretrained = own is not None
-        self.probe, self.guard = KNNProbe(knn_bank), UpdateGuard()
-        self.loss_terms: dict[str, Tensor] = {}
-        self.objective: Objective | None = None
-        self._objective_factory = objective
-        self._runner: nn.Module | None = None
+        self.backbone = backbone
+        self.n_views = n_views
+        self.lr = lr
+        self.head_lr = head_lr
+        self.average_decay = average_decay
+        self.readout = readout
+        self.gentle = gentle
+        self.transform = transform
+        store = _make_buffer(buffer, mem_size, buffer_momentum)
+        self.rehearsal = Rehearser(store, rehearsals, replay_size, mode, fresh)
+        self.probe = KNNProbe(knn_bank, knn_k, knn_temperature)
+        self.loss_terms = {}
+        self.learner: Learner | None = None
+        usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
+        self.spec = InputSpec.choose(model, usual, image_size, as_framing(framing), feature_layer)
+        self._given_model = model
+        self._given_optimizer = optimizer
+        self._make_objective = objective
+
+    def constructed(self) -> None:
+        if self._given_model is None:  # Until an image says otherwise, the form for small ones.
+            self.model = self.make_model(self.spec.size or SMALL_IMAGE // 2)
+        if self.spec.size is not None:
+            self.build(self.spec.size)
 
     # The parts, which a method chooses
 
     def make_model(self, size: int) -> nn.Module:
-        """The default backbone for images of ``size`` pixels."""
-        return ResNet18.for_size(size)
+        """The new ``backbone`` for images of ``size`` pixels."""
+        return named_backbone(self.backbone, size, self.seed)
 
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
-        """The augmentations."""
-        raise NotImplementedError
+        """The augmentations. By default SimCLR's for CIFAR: crop, flip, jitter and greyscale."""
+        return [Recipe(self.n_views, encoder.size)]
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
         """The head and the loss."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs make_objective or objective=")
 
-    def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
-        """The optimiser, when the user passes none."""
+    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
+        """The optimiser for some parameters or parameter groups, when the user passes none."""
         return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=1e-4, foreach=True)
-
-    def make_rehearsal(
-        self, buffer: Any, rehearsals: float, mem_size: int, mode: str, batch_size: int
-    ) -> RehearsalPlugin:
-        """The buffer, and how updates draw from it."""
-        return RehearsalPlugin(buffer, rehearsals, mem_size, mode=mode)
 
     # Assembly
 
-    def _own_model(self, size: int, seed: int) -> nn.Module:
-        with seeded(seed, "model"):
-            return channels_last(self.make_model(size))
-
-    def _make_encoder(self, size: int) -> Encoder:
-        if isinstance(self.model, Encoder):
-            framing = self.framing or self.model.framing
-            encoder = self.model.for_training(size, framing, self.optimizer is not None)
-            self.model, self._pretrained = encoder, encoder.pretrained
-            return encoder.to(self.device)
-        encoder = Encoder(
-            self.model.to(self.device),
-            size,
-            self.statistics,
-            feature_layer=self.feature_layer,
-            framing=self.framing or WHOLE,
-        )
-        encoder.pretrained = self._pretrained
-        return encoder
+    def resolve(self, value: Any) -> Any:
+        if self.spec.size is None:
+            return value
+        return choose(value, self.spec.size, self.spec.pretrained)
 
     def build(self, size: int) -> Objective:
-        """Assemble the parts for images of ``size`` pixels. The first image does this."""
-        if self.objective is not None:
-            return self.objective
-        if self.own_model and self.image_size is None and size > SMALL_IMAGE:
-            self.model = self._own_model(size, self.seed).train(self.model.training)
-        size = self.image_size or size
+        """Make the `learner` for images of ``size`` pixels, unless that is done."""
+        if self.learner is None:
+            if self._given_model is None and self.spec.size is None and size > SMALL_IMAGE:
+                self.model = self.make_model(size).train(self.model.training)
+            self.spec = replace(self.spec, size=self.spec.size or size)
+            self.learner = self._make_learner()
+            self.optimizer = self.learner.optimizer
+        return self.learner.objective
+
+    def _make_learner(self) -> Learner:
+        source = self.model if self._given_model is None else self._given_model
         with seeded(self.seed, "objective"), torch.enable_grad():
-            encoder = self._make_encoder(size)
-            views: Views = BatchedViews(recipes := self.make_recipes(encoder))
-            if self.transform is not None:
-                own = self.transform == "lightly"
-                views = PerImageViews(lightly_transform(recipes) if own else self.transform)
-            objective = (self._objective_factory or self.make_objective)(encoder, views)
-        objective.to(self.device)
-        if self.optimizer is None:
-            trainable = [p for p in objective.parameters() if p.requires_grad]
-            lr = self.pretrained_lr if encoder.pretrained else self.default_lr
-            lr = lr if self.lr is None else self.lr
-            self.optimizer = self.default_optimizer(trainable, lr)
-        else:
-            # A new group would not be known to a scheduler that already exists.
-            group = max(self.optimizer.param_groups, key=lambda group: group["lr"])
-            theirs = set(self.model.parameters())
-            added = {n: p for n, p in objective.named_parameters() if p.requires_grad}
-            added = {name: p for name, p in added.items() if p not in theirs}
-            group["params"] += added.values()
-            group.get("param_names", []).extend(added)
-        self.objective, self.image_size, self.framing = objective, size, encoder.framing
-        return objective
+            encoder = self.spec.wrap(source.to(self.device), self._given_optimizer is not None)
+            self.spec = InputSpec.of(encoder)
+            make_objective = self._make_objective or self.make_objective
+            objective = make_objective(encoder, self._make_views(encoder)).to(self.device)
+        earlier_readout = None
+        if isinstance(source, Encoder):
+            self.model, earlier_readout = encoder, source.readout
+        readout = bool(self.readout)
+        if self.readout == "auto":
+            readout = earlier_readout is not None or isinstance(encoder.backbone, FastNet)
+        gentle = None
+        if self.resolve(self.gentle):  # A user's optimiser says for itself what learns.
+            gentle = GentleTuning(encoder, HELD_SHARE if self._given_optimizer is None else 0)
+        learner = Learner(
+            objective,
+            self._given_optimizer or self._make_optimizer(objective, gentle is not None),
+            self.precision,
+            average_decay=self.average_decay,
+            readout=readout,
+            gentle=gentle,
+        )
+        if learner.encoder.readout is not None and earlier_readout is not None:
+            learner.encoder.readout.load_state_dict(earlier_readout.state_dict())
+        return learner
+
+    def _make_views(self, encoder: Encoder) -> Views:
+        if callable(self.transform):
+            return PerImageViews(self.transform)
+        recipes = self.make_recipes(encoder)
+        return (
+            PerImageViews(lightly_transform(recipes)) if self.transform else BatchedViews(recipes)
+        )
+
+    def _make_optimizer(self, objective: Objective, gentle: bool) -> torch.optim.Optimizer:
+        lr = self.resolve(self.lr)
+        trainable = [p for p in objective.parameters() if p.requires_grad]
+        if not gentle:
+            return self.default_optimizer(trainable, lr)
+        in_encoder = set(objective.encoder.parameters())
+        backbone = {"params": [p for p in trainable if p in in_encoder]}
+        heads = {"params": [p for p in trainable if p not in in_encoder]}
+        head_lr = lr if self.head_lr is None else self.head_lr
+        return self.default_optimizer([backbone, heads | {"lr": head_lr}], lr)
+
+    def _built(self) -> Learner:
+        if self.learner is None:
+            raise NotBuiltError("the image size is not known yet: train first, or pass image_size=")
+        return self.learner
+
+    @property
+    def objective(self) -> Objective | None:
+        """The encoder that is being trained, with its head and loss."""
+        return None if self.learner is None else self.learner.objective
+
+    @property
+    def guard(self) -> UpdateGuard:
+        """Counts the updates that were refused as not finite."""
+        return self._built().guard
 
     @property
     def encoder(self) -> Encoder:
         """What is evaluated and saved: raw images to features."""
-        if self.objective is None and self.image_size is None:
-            raise ValueError("the image size is not known yet: train first, or pass image_size=")
-        return self.build(self.image_size or 0).encoder
+        return self._built().encoder
 
     @property
-    def embed(self) -> FrozenFeatures:
+    def embed(self) -> Embedder:
         """Call ``strategy.embed(images)`` for the features of uint8 or [0, 1] images."""
-        return FrozenFeatures(self.encoder, self.device, self.precision)
+        return Embedder(self.encoder, self.device, self.precision)
 
-    def read(self, data: Any) -> list[ImageSet]:
-        parts = image_sets(data, size=self.image_size, framing=self.framing)
-        self.framing = self.framing or parts[0].source.framing
-        return parts
+    @property
+    def settings(self) -> dict[str, Any]:
+        in_effect = {
+            "backbone": self.backbone if self._given_model is None else None,
+            "mem_size": self.rehearsal.store.capacity,
+            "replay_size": self.rehearsal.replayed(self.train_mb_size),
+            "fresh": self.rehearsal.fresh,
+            "image_size": self.spec.size,
+            "framing": self.spec.framing and self.spec.framing.part,
+        }
+        if self.learner is not None:
+            in_effect["readout"] = self.encoder.readout is not None
+        return super().settings | in_effect
+
+    def summary(self, classes: list[str]) -> dict[str, Any]:
+        labels = self.probe.buffer_labels
+        counts = labels[labels >= 0].bincount(minlength=len(classes)).tolist()
+        return {
+            "updates": self.clock.train_iterations,
+            "skipped_updates": self.guard.skipped,
+            "backward_passes": self._built().backward_passes,
+            "bank_size": self.probe.size,
+            "feature_width": self.encoder.width,
+            "buffer_classes": dict(zip(classes, counts, strict=True)) if classes else None,
+        }
 
     # Training
 
-    def prepare(self, size: int) -> Objective:
-        """`build`, then check that an update fits in memory. The first batch does this."""
-        objective, plugin = self.build(size), self.rehearsal
-        if self._runner is None:
-            batch = min(plugin.batch_size or self.train_mb_size, plugin.store.capacity)
-            batch += 0 if plugin.mode == "buffer-only" else plugin.fresh or self.train_mb_size
-            check_buffer_fits(
-                plugin.store.capacity - len(plugin.store), objective.encoder.size, self.device
-            )
+    def read(self, data: Any) -> list[ImageSet]:
+        parts = image_sets(data, size=self.spec.size, framing=self.spec.framing)
+        if self.spec.framing is None:
+            self.spec = replace(self.spec, framing=parts[0].source.framing)
+        return parts
+
+    def prepare(self, size: int) -> Learner:
+        """`build`, then check that the buffer and an update fit in memory."""
+        self.build(size)
+        learner, store = self._built(), self.rehearsal.store
+        if not learner.prepared:
+            check_buffer_fits(store.capacity - len(store), learner.encoder.size, self.device)
             self.model.train()
             with seeded(self.seed, "prepare"):
-                self._runner = objective.prepare(batch, self.device, self.precision)
-        return objective
+                learner.prepare(self.rehearsal.largest_update(self.train_mb_size))
+        return learner
 
     def updates_for(self, batches: int) -> int:
         return self.rehearsal.updates_for(batches)
 
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         x = to_uint8(x)
-        objective = self.prepare(min(x.shape[2:]))
-        x = fit(x, objective.encoder.size, objective.encoder.framing)
+        learner = self.prepare(min(x.shape[2:]))
+        x = fit(x, learner.encoder.size, learner.encoder.framing)
+        rehearsal = self.rehearsal
+        rehearsal.batches = self.batches
+        embed = partial(in_chunks, self._buffer_features, size=self.train_mb_size)
         with seeded(self.seed, "batch", self.batches):
-            self._rehearse(objective, x.to(self.device, non_blocking=True))
+            minibatches = rehearsal.rehearse([send(x, self.device)], self.train_mb_size, embed)
+            for turn, (images,) in enumerate(minibatches):
+                if turn == 0:
+                    learner.objective.new_stream_batch(rehearsal.n_stream)
+                self._iterate(learner, images)
+            learner.outdate_readout(rehearsal.store, self.eval_mb_size)
             # Last, so that labels cannot affect even the random numbers.
-            self.probe.observe(x, y, tasks, self.rehearsal.store)
+            self.probe.observe(x, y, tasks, rehearsal.store)
 
-    def _rehearse(self, objective: Objective, images: Tensor) -> None:
-        def embed(stored: Tensor) -> Tensor:
-            distributed.agree_on_statistics(objective)
-            if self.rehearsal.store.backbone_features:
-                features = FrozenFeatures(objective.encoder, self.device, self.precision)
-                return embed_shared(features, stored)
-            with autocast(self.device, self.precision):
-                return objective.embed(stored)
+    def _buffer_features(self, images: Tensor) -> Tensor:
+        """The features that the buffer's rule compares."""
+        objective = self._built().objective
+        distributed.agree_on_statistics(objective)
+        if self.rehearsal.store.backbone_features:
+            return embed_shared(Embedder(objective.encoder, self.device, self.precision), images)
+        with autocast(self.device, self.precision):
+            return objective.embed(images)
 
-        size, self.rehearsal.batches = self.train_mb_size, self.batches
-        minibatches = self.rehearsal.rehearse([images], size, in_chunks(embed, size))
-        for turn, (drawn,) in enumerate(minibatches):
-            if turn == 0:
-                objective.new_stream_batch(self.rehearsal.n_stream)
-            no_labels = torch.full((len(drawn),), UNLABELLED)
-            self.mbatch = [drawn, no_labels, torch.zeros_like(no_labels)]
-            with objective.updating():
-                self._update(objective)
+    def _iterate(self, learner: Learner, images: Tensor) -> None:
+        """One update, with Avalanche's hooks around its parts."""
 
-    def _update(self, objective: Objective) -> None:
-        assert self._runner is not None
+        def after_forward(outcome: Outcome) -> Tensor:
+            self.mb_output = outcome.features
+            self._after_forward()
+            self.loss = self.loss + outcome.loss
+            self._before_backward()
+            return self.loss
+
+        def after_backward() -> None:
+            self._after_backward()
+            self._before_update()
+
+        no_labels = torch.full((len(images),), UNLABELLED, device=self.device)
+        self.mbatch = [images, no_labels, torch.zeros_like(no_labels)]
         self._before_training_iteration()
-        objective.zero_grad()
-        self.guard.begin(objective)
         self.loss = self._make_empty_loss()
         self._before_forward()
-        with autocast(self.device, self.precision):
-            loss, self.mb_output, terms = self._runner(self.mb_x)
-        self.loss_terms = {name: term.detach() for name, term in terms.items()}
-        self._after_forward()
-        self.loss = self.loss + loss
-        self._before_backward()
-        self.backward()
-        self._after_backward()
-        self._before_update()
-        if self.guard.approve(objective, self.loss):
-            self.optimizer_step()
+        step = learner.step(self.mb_x, after_forward=after_forward, after_backward=after_backward)
+        self.loss_terms = step.terms
+        if step.applied:
             self.rehearsal.record(self.mb_output)
+            learner.outdate_readout(self.rehearsal.store, self.eval_mb_size)
         self._after_update()
         self._after_training_iteration()
 
     # Evaluation
 
     def _before_eval(self, **kwargs: Any) -> None:
-        if self.objective is None and self.image_size is None:
-            first = next(iter(self.current_eval_stream))
-            self.build(next(b for b in self.read(first)[0].batches(1) if len(b.y)).x.shape[-1])
-        distributed.agree_on_statistics(self.build(self.image_size or 0))
+        if self.learner is None:
+            first = self.read(next(iter(self.current_eval_stream)))[0]
+            self.build(next(batch for batch in first.batches(1) if len(batch.y)).x.shape[-1])
+        distributed.agree_on_statistics(self._built().objective)
         self.probe.refresh(
             self.embed, self.eval_mb_size, self.current_eval_stream, self.class_numbers
         )
@@ -333,52 +393,36 @@ class SelfSupervisedStrategy(StreamStrategy):
 
     # State
 
-    @staticmethod
-    def _input_state(encoder: Encoder) -> dict[str, Any]:
-        """What was chosen for the model, which must not be chosen afresh for trained weights."""
-        return {
-            "tap": tuple(encoder.features.tap or Tap()),
-            "framing": tuple(encoder.framing),
-            "statistics": [list(values) for values in encoder.statistics],
-            "pretrained": encoder.pretrained,
-        }
-
-    def _restore_input(self, state: dict[str, Any] | None) -> None:
-        if state is None:  # Format 1 made the same choices for every model.
-            self.feature_layer = FIRST_RELEASE if self.feature_layer is None else self.feature_layer
-            self.framing, self.statistics, self._pretrained = CENTRE, type(self).statistics, False
-        else:
-            self.feature_layer, self.framing = Tap(*state["tap"]), Framing(*state["framing"])
-            self.statistics, self._pretrained = tuple(state["statistics"]), state["pretrained"]
-
     def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | {"model": self.model.state_dict()}
-        if self.objective is not None:
-            require_finite(self.objective)
-            del state["model"]
-            state["image_size"] = self.image_size
-            state["input"] = self._input_state(self.objective.encoder)
-            state["objective"] = self.objective.state_dict()
-            state["optimizer"] = self.optimizer.state_dict()
-        parts: dict[str, Any] = {
-            "buffer": self.rehearsal.store,
-            "probe": self.probe,
-            "guard": self.guard,
-        }
-        return state | {name: part.state_dict() for name, part in parts.items()}
+        state = super().state_dict()
+        state["buffer"] = self.rehearsal.store.state_dict()
+        state["probe"] = self.probe.state_dict()
+        if self.learner is None:
+            return state | {"model": self.model.state_dict()}
+        state |= {"image_size": self.spec.size, "input": self.spec.as_data()}
+        return state | self.learner.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        if "model" in state:
-            self.model.load_state_dict(state["model"])
-        else:
-            if self.objective is None and not isinstance(self.model, Encoder):
-                self._restore_input(state.get("input"))
-            self.build(state["image_size"]).load_state_dict(state["objective"])
-            restore_optimizer(self.optimizer, state["optimizer"])
+    def rebuild_for(self, state: dict[str, Any]) -> None:
+        if "objective" not in state:
+            return
+        size = state["image_size"]
+        if isinstance(self._given_model, Encoder):
+            stored = self.spec  # An encoder has made its own choices.
+        elif state["input"] is not None:
+            stored = InputSpec.from_data(state["input"])
+        else:  # Format 1 made these choices for every model.
+            statistics = STATISTICS[self.arguments["statistics"]]
+            tap = self.given.get("feature_layer", FIRST_RELEASE)
+            stored = InputSpec(statistics, size, CENTRE, tap)
+        if stored != self.spec:
+            self.spec, self.learner = stored, None
+            self.constructed()
+
+    def load_learned(self, state: dict[str, Any]) -> None:
         self.rehearsal.store.load_state_dict(state["buffer"])
         self.probe.load_state_dict(state["probe"])
-        self.guard.load_state_dict(state["guard"])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_runner": None}
+        if "objective" in state:
+            self._built().load_state_dict(state)
+            self._built().outdate_readout(self.rehearsal.store, self.eval_mb_size)
+        else:
+            self.model.load_state_dict(state["model"])

@@ -2,25 +2,24 @@
 
 from typing import Any
 
-from torch import nn
-
 from avalanche_ssocl.heads import SLDA
+from avalanche_ssocl.heads.slda import SHRINKAGE
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
 
 
 class SLDAStrategy(FrozenStrategy):
     """Running class means and a shared covariance. See `SLDA` and `FrozenStrategy`."""
 
+    streams_base = False
     head: SLDA
 
     def __init__(
         self,
         *,
-        model: nn.Module | None = None,
-        shrinkage: float = 1e-4,
+        shrinkage: float = SHRINKAGE,
         plastic: bool = True,
         exact: bool = False,
-        **kwargs: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(model=model, **kwargs)
+        super().__init__(**shared)
         self.head = SLDA(shrinkage, plastic, exact)

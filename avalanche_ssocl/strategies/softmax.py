@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from torch import nn
-
-from avalanche_ssocl.heads import OnlineSoftmax
+from avalanche_ssocl.heads import OnlineSoftmax, softmax
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
 
 
@@ -16,11 +14,10 @@ class OnlineSoftmaxStrategy(FrozenStrategy):
     def __init__(
         self,
         *,
-        model: nn.Module | None = None,
-        mem_size: int = 735_000,
-        replay: int = 50,
-        lr: float = 0.1,
-        **kwargs: Any,
+        mem_size: int = softmax.MEM_SIZE,
+        replay: int = softmax.REPLAY,
+        lr: float = softmax.LR,
+        **shared: Any,
     ) -> None:
-        super().__init__(model=model, **kwargs)
+        super().__init__(**shared)
         self.head = OnlineSoftmax(mem_size, replay, lr, seed=self.seed)

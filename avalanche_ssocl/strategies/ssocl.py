@@ -1,29 +1,67 @@
 """SSOCL (Imai et al. 2024)."""
 
-import torch
-from torch import nn
+from collections.abc import Sequence
+from typing import Any
 
+import torch
+
+from avalanche_ssocl.buffers import cosine
+from avalanche_ssocl.losses import MCCLoss, TCRLoss, mcc, tcr
 from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.objectives import MultiCrop, Objective
+from avalanche_ssocl.objectives import MultiCrop, Objective, multicrop
 from avalanche_ssocl.optim import LARS
 from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.views import Recipe, Views, recipes
 
 
 class SSOCLStrategy(SelfSupervisedStrategy):
-    """Imai et al.'s method with their settings. See `SelfSupervisedStrategy` for the arguments.
+    """Imai et al.'s method with their settings. See `SelfSupervisedStrategy` for other arguments.
 
-    Twenty crops of each image, MCC and TCR losses, clipped LARS, and three updates for each stream
-    batch from a cosine-diversity buffer of 1,024 images.
+    Many crops of each image, the MCC and TCR losses, clipped LARS, and a few updates for each
+    stream batch from a cosine-diversity buffer.
+
+    Args:
+        temperature: MCC's tau.
+        weight: Lambda, MCC's weight beside TCR.
+        eps_squared: TCR's distortion.
+        head_widths: The layers of the projection head.
+        mcc_as_printed: Use the paper's Eq. 3 rather than its code; see `MCCLoss`.
     """
 
-    default_views = 20
+    def __init__(
+        self,
+        *,
+        rehearsals: float = 3,
+        n_views: int = 20,
+        mem_size: int = 1024,
+        buffer_momentum: float = cosine.MOMENTUM,
+        replay_size: int | None = None,
+        lr: float = 0.01,
+        temperature: float = mcc.TEMPERATURE,
+        weight: float = multicrop.WEIGHT,
+        eps_squared: float = tcr.EPS_SQUARED,
+        head_widths: Sequence[int] = multicrop.WIDTHS,
+        mcc_as_printed: bool = False,
+        **shared: Any,
+    ) -> None:
+        super().__init__(
+            rehearsals=rehearsals,
+            n_views=n_views,
+            mem_size=mem_size,
+            buffer_momentum=buffer_momentum,
+            replay_size=replay_size,
+            lr=lr,
+            **shared,
+        )
+        contrast = MCCLoss(temperature, mcc_as_printed)
+        self.terms = {"mcc": (weight, contrast), "tcr": (1.0, TCRLoss(eps_squared))}
+        self.head_widths = head_widths
 
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
         return recipes.patches(encoder.size, self.n_views)
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        return MultiCrop(encoder, views)
+        return MultiCrop(encoder, views, self.terms, self.head_widths)
 
-    def default_optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
+    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
         return LARS(parameters, lr)

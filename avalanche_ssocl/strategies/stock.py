@@ -83,11 +83,6 @@ def check_metrics(strategy: Any, label_free: bool) -> None:
             _refuse(strategy, metric, why)
 
 
-def runs_in_training(metric: Any) -> bool:
-    """Whether a stock metric measures training, as opposed to evaluation."""
-    return isinstance(metric, MeanScoresTrainPluginMetric) or metric._mode == "train"
-
-
 def least_columns(evaluator: Any) -> int:
     """How wide the scores must be for the stock top-k metrics, however few classes have come."""
     top_k = (m.top_k for m in evaluator.metrics if isinstance(m, topk_acc.TopkAccuracyPluginMetric))

@@ -7,15 +7,14 @@ from typing import Any
 from avalanche.benchmarks.scenarios import CLStream
 from torch import Tensor
 
+from avalanche_ssocl.data.adapters import DatasetSource
+from avalanche_ssocl.data.images import ImageSet
+from avalanche_ssocl.data.items import as_item
 from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
-from avalanche_ssocl.streams.adapters import DatasetSource
-from avalanche_ssocl.streams.images import ImageSet
-from avalanche_ssocl.streams.items import as_item
 from avalanche_ssocl.streams.scenario import StreamBatch
 from avalanche_ssocl.views.depth import WhiteLevel
-from avalanche_ssocl.views.framing import Framing, as_framing, fit, resize
+from avalanche_ssocl.views.framing import SMALL_IMAGE, Framing, as_framing, fit, resize
 from avalanche_ssocl.views.pixels import deep_pixels, image_tensor, to_uint8
-from avalanche_ssocl.views.recipes import SMALL_IMAGE
 
 _KEPT_SIDE = 256
 """The short side that a large frame is kept at, until the learner says how it wants it."""

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from avalanche_ssocl.runtime.bands import stack_classes
-from avalanche_ssocl.streams.adapters import labels_of
+from avalanche_ssocl.data.adapters import labels_of
+from avalanche_ssocl.plotting import stack_classes
 
 
 def plot_class_mix(stream: Any, windows: int = 200) -> Figure:

@@ -1,5 +1,6 @@
 """Online scenarios whose streams are sized, sliceable and lazy."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,18 @@ from avalanche.benchmarks.scenarios import (
     DatasetExperience,
     OnlineCLExperience,
 )
-from avalanche.benchmarks.scenarios.generic_scenario import SequenceCLStream
 from avalanche.benchmarks.utils import AvalancheDataset
 
+from avalanche_ssocl.avalanche_compat import SliceableStream
+from avalanche_ssocl.data.adapters import labels_of
+from avalanche_ssocl.data.catalogue import load_data
+from avalanche_ssocl.data.dataset import ImageData
+from avalanche_ssocl.data.images import ImageSet, looking_ahead
+from avalanche_ssocl.data.orders import class_order, stream_order
 from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.choices import ORDERS
 from avalanche_ssocl.runtime.console import tell
-from avalanche_ssocl.streams.adapters import avalanche_dataset, labels_of
-from avalanche_ssocl.streams.catalogue import load_data
-from avalanche_ssocl.streams.data import ImageData
-from avalanche_ssocl.streams.images import ImageSet, looking_ahead
-from avalanche_ssocl.streams.orders import ORDERS, class_order, stream_order
+from avalanche_ssocl.streams.datasets import avalanche_dataset
 from avalanche_ssocl.views.framing import Framing
 
 
@@ -60,7 +63,7 @@ class StreamBatch(ImageExperience, OnlineCLExperience):
         self.is_first_subexp, self.is_last_subexp = index == 0, index + 1 == length
 
 
-class ImageStream(SequenceCLStream):
+class ImageStream(SliceableStream):
     """``images`` in batches of ``batch_size``, or as one experience. Nothing is cached."""
 
     def __init__(
@@ -78,7 +81,7 @@ class ImageStream(SequenceCLStream):
         return ImageSet(self.images.source, torch.cat([self.images.rows[:0], *parts]))
 
     def _full_length(self) -> int:
-        return -(-len(self.images) // self.batch_size) if self.batch_size else 1
+        return math.ceil(len(self.images) / self.batch_size) if self.batch_size else 1
 
     def _make_experience(self, experience_idx: int) -> ImageExperience:
         index = range(self._full_length())[experience_idx]
@@ -86,12 +89,6 @@ class ImageStream(SequenceCLStream):
             return ImageExperience(self.images, self)
         batch = self.images[index * self.batch_size : (index + 1) * self.batch_size]
         return StreamBatch(batch, self, index, self._full_length())
-
-    def _forward_slice(self, *slices: Any) -> Sequence[int]:
-        """Avalanche's own mishandles slices that run past the end."""
-        kept, wanted = slices
-        indices = range(self._full_length()) if kept is None else kept
-        return indices[wanted] if isinstance(wanted, slice) else [indices[i] for i in wanted]
 
     def __iter__(self) -> Iterator[ImageExperience]:
         experiences: Iterator[ImageExperience] = super().__iter__()

@@ -13,20 +13,16 @@ def grey(images: Tensor) -> Tensor:
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def brightness(images: Tensor, amount: Tensor) -> Tensor:
-    """Scale by ``1 + amount``."""
-    return (images * (1 + amount)).clamp_(0, 1)
+def blend(images: Tensor, scale: Tensor, from_mean: Tensor, from_luma: Tensor) -> Tensor:
+    """Brightness, contrast and saturation: each moves an image away from a grey one.
 
-
-def contrast(images: Tensor, amount: Tensor) -> Tensor:
-    """Move away from the image's mean luma."""
-    mean = grey(images.mean(dim=(2, 3), keepdim=True))
-    return (images * (1 + amount)).sub_(mean * amount).clamp_(0, 1)
-
-
-def saturation(images: Tensor, amount: Tensor) -> Tensor:
-    """Move away from each pixel's luma."""
-    return (images * (1 + amount)).sub_(grey(images) * amount).clamp_(0, 1)
+    ``scale`` is one plus the amount, and that alone changes brightness. For contrast,
+    ``from_mean`` is the amount, and the image moves away from its mean luma. For saturation,
+    ``from_luma`` is, and each pixel moves away from its own luma.
+    """
+    mean = grey(images.mean(dim=(2, 3), keepdim=True)).mul_(from_mean)
+    reference = torch.addcmul(mean, grey(images), from_luma)
+    return (images * scale).sub_(reference).clamp_(0, 1)
 
 
 def hue(images: Tensor, amount: Tensor) -> Tensor:
@@ -46,6 +42,3 @@ def hue(images: Tensor, amount: Tensor) -> Tensor:
 def solarise(images: Tensor) -> Tensor:
     """Invert values from 128 of 255 upwards."""
     return torch.where(images > 0.5, 1 - images, images)
-
-
-JITTERS = (brightness, contrast, saturation, hue)

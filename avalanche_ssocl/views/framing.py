@@ -8,7 +8,11 @@ from torch import Tensor
 from avalanche_ssocl.runtime.checks import one_of
 from avalanche_ssocl.views.pixels import to_float
 
+SMALL_IMAGE = 64
+"""Images up to this many pixels a side get the CIFAR form of a network or recipe."""
 _MID_GREY = 128
+_MOST_GPU_REDUCTION = 64
+"""CUDA's antialiasing runs out of shared memory when it reduces an image about 94 times."""
 
 
 class Framing(NamedTuple):
@@ -43,8 +47,11 @@ def as_framing(framing: Framing | str | None) -> Framing | None:
 
 
 def resize(images: Tensor, shape: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
-    """Scale a ``(n, channels, H, W)`` batch with antialiasing. CUDA gives floats in [0, 1]."""
-    images = to_float(images) if images.is_cuda else images
+    """Scale a ``(n, channels, H, W)`` batch with antialiasing. A GPU gives floats in [0, 1]."""
+    if not images.is_cpu:
+        if max(images.shape[2:]) > _MOST_GPU_REDUCTION * min(shape):
+            return to_float(resize(images.cpu(), shape, interpolation).to(images.device))
+        images = to_float(images)
     resized: Tensor = F.interpolate(images, shape, mode=interpolation, antialias=True)
     overshoots = interpolation == "bicubic" and resized.is_floating_point()
     return resized.clamp(0, 1) if overshoots else resized

@@ -62,3 +62,9 @@ def transform(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Apply each image's two matrices to a ``(n, channels, H, W)`` batch."""
     wide = (images.flatten(1, 2) @ columns.mT).unflatten(1, images.shape[1:3])
     return rows[:, None] @ wide
+
+
+def blur(images: Tensor, sigma: Tensor) -> Tensor:
+    """Blur each image of a square ``(n, channels, H, H)`` batch with its own ``sigma``."""
+    matrices = blur_matrices(sigma, images.shape[-1])
+    return transform(images, matrices, matrices)

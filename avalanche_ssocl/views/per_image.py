@@ -1,24 +1,26 @@
-"""Views from Lightly's transforms, which take one PIL image at a time."""
+"""Views from Lightly's transforms, which take one PIL image at a time.
+
+Lightly and torchvision take seconds to import, so that happens only when they are needed.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
 import torch
-from lightly.transforms import GaussianBlur, RandomSolarization
-from lightly.transforms.multi_view_transform import MultiViewTransform
 from torch import Tensor
-from torchvision import transforms
-from torchvision.transforms.functional import to_pil_image, to_tensor
 
+from avalanche_ssocl.runtime.compat import without_normalisation
 from avalanche_ssocl.runtime.seeding import seeded
 from avalanche_ssocl.views.base import Views
-from avalanche_ssocl.views.pixels import without_normalisation
 from avalanche_ssocl.views.recipes import BLUR_SIGMA, Recipe
 
 
-def lightly_transform(recipes: Sequence[Recipe]) -> MultiViewTransform:
+def lightly_transform(recipes: Sequence[Recipe]) -> Callable[[Any], Sequence[Any]]:
     """The recipes as a Lightly multi-view transform, with values in [0, 1]."""
+    from lightly.transforms import GaussianBlur, RandomSolarization
+    from lightly.transforms.multi_view_transform import MultiViewTransform
+    from torchvision import transforms
 
     def one_view(recipe: Recipe) -> transforms.Compose:
         mode = transforms.InterpolationMode("bicubic" if recipe.bicubic else "bilinear")
@@ -51,6 +53,8 @@ class PerImageViews(Views):
         return torch.randint(2**62, (batch,))
 
     def render(self, images: Tensor, draws: Tensor) -> list[Tensor]:
+        from torchvision.transforms.functional import to_pil_image, to_tensor
+
         per_image = []
         with without_normalisation():
             for image, seed in zip(images.cpu(), draws.tolist(), strict=True):

@@ -1,36 +1,16 @@
 """From whatever a dataset yields to raw uint8 colour images."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
-from torch import Tensor, nn
-from torchvision import transforms
-from torchvision.transforms import v2
+from torch import Tensor
 
 from avalanche_ssocl.views.depth import WhiteLevel
 
 _ROUNDING = 0.002
 """How far a float image may stray outside [0, 1]: half of an 8-bit level."""
-
-
-@contextmanager
-def without_normalisation() -> Iterator[None]:
-    """Make torchvision's ``Normalize`` pass its input on, in this thread, wherever it is nested."""
-    thread = threading.get_ident()
-
-    def bypass(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
-        normalises = isinstance(module, transforms.Normalize | v2.Normalize)
-        if normalises and threading.get_ident() == thread:
-            return inputs[0] if len(inputs) == 1 else inputs
-        return None
-
-    with nn.modules.module.register_module_forward_hook(bypass):
-        yield
 
 
 def pil_pixels(image: Image.Image) -> np.ndarray:

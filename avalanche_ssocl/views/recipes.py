@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-SMALL_IMAGE = 64
-"""Images up to this many pixels a side get the CIFAR form of a network or recipe."""
+from avalanche_ssocl.views.framing import SMALL_IMAGE
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,8 @@ def patches(size: int, count: int = 20) -> list[Recipe]:
 
 
 def moco(size: int) -> list[Recipe]:
-    """MoCo-v2 and MinRed."""
+    """MoCo-v2."""
     return [Recipe(2, size, blur_p=0.5)]
-
-
-def scale(size: int) -> list[Recipe]:
-    """SCALE."""
-    return [Recipe(2, size)]
 
 
 def barlow_twins(size: int) -> list[Recipe]:

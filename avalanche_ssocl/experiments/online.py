@@ -1,0 +1,114 @@
+"""``ssocl run``: from the options to a strategy, its stream, and what identifies the run."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from avalanche_ssocl import evaluation
+from avalanche_ssocl.data.dataset import balanced_sample
+from avalanche_ssocl.data.first_release import began_in_first_release
+from avalanche_ssocl.experiments import inputs
+from avalanche_ssocl.experiments.job import complete
+from avalanche_ssocl.experiments.method_choice import MethodChoice
+from avalanche_ssocl.experiments.options import refuse_unused
+from avalanche_ssocl.experiments.plans import Plan, StreamChoice, make_plan
+from avalanche_ssocl.experiments.stream_job import StreamJob
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.device import resolve_device
+from avalanche_ssocl.runtime.first_settings import FLAGS, first_defaults
+from avalanche_ssocl.runtime.formats import read_config
+from avalanche_ssocl.strategies.base import StreamStrategy
+from avalanche_ssocl.strategies.settings import as_data
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What is measured along the way."""
+
+    eval_every: int | None
+    bank_size: int | None
+    gradients: bool
+
+
+def _wiring(
+    method: MethodChoice, plan: Plan, scoring: Scoring, out: Path, cache: str | Path | None
+) -> dict[str, Any]:
+    """The arguments that connect the strategy to the data and to ``metrics.csv``."""
+    wiring: dict[str, Any] = {"eval_mb_size": inputs.eval_batch_size(plan.size)}
+    metrics: list[Any]
+    if method.strategy.needs_labels:
+        wiring["cache"] = inputs.open_cache(cache) or False
+        metrics = [evaluation.OnlineAccuracy(per_class=True), evaluation.OnlineForgetting()]
+    else:
+        wiring["knn_bank"] = plan.data and balanced_sample(plan.data.train, scoring.bank_size)
+        wiring |= {"image_size": plan.size, "framing": plan.framing}
+        metrics = evaluation.diagnostic_metrics(scoring.gradients)
+        metrics.append(evaluation.SmallBankAccuracy())
+    loggers = None if distributed.rank() else [evaluation.MetricsCSVLogger(out / "metrics.csv")]
+    return wiring | {"evaluator": evaluation.make_evaluator(*metrics, loggers=loggers)}
+
+
+def _settings_config(method: MethodChoice, strategy: StreamStrategy) -> dict[str, Any]:
+    """The settings in effect, and under ``set`` those that the user moved off their defaults."""
+    settings, defaults = strategy.settings, method.strategy.defaults()
+    changed = {
+        name: settings[name]
+        for name in method.settings
+        if settings[name] != as_data(strategy.resolve(defaults[name]))
+    }
+    flags = {flag: settings.get(name) for flag, name in FLAGS.items()}
+    return flags | {"settings": settings, "set": changed}
+
+
+def run_stream(
+    method: MethodChoice,
+    images: inputs.DataChoice,
+    stream: StreamChoice,
+    scoring: Scoring,
+    out: str | Path,
+    *,
+    encoder: str | Path | None,
+    cache: str | Path | None,
+    checkpoint_every: int | None,
+    device: str | torch.device | None,
+    precision: str,
+) -> dict[str, Any]:
+    """Carry out, resume or recall a run, and return its result."""
+    first_release = began_in_first_release(out)
+    defaults = method.strategy.for_order.get(stream.order, {})
+    stored = read_config(Path(out)) or {}
+    if first_release and (stored["command"], stored.get("method")) == ("run", method.name):
+        defaults = first_defaults(stored)  # It ends with the defaults that it began with.
+
+    with distributed.launched(resolve_device(device)) as place:
+        model = None
+        if encoder is not None:
+            model = inputs.open_encoder(encoder, images.image_size, images.framing)
+        plan = make_plan(method, images, stream, model, first_release)
+        if plan.data is None:
+            refuse_unused("to a video", bank_size=scoring.bank_size, eval_every=scoring.eval_every)
+        elif encoder is not None and model is not None and not first_release:
+            inputs.refuse_unrecorded_leak(encoder, model, plan.data, images.holdout)
+        config = {"command": "run", "method": method.name, "precision": precision}
+        config |= images.config(plan.data, first_release) | vars(stream) | vars(scoring)
+        config |= inputs.encoder_config(encoder, model, first_release)
+
+        arguments = _wiring(method, plan, scoring, Path(out), cache)
+        arguments.update(defaults | method.settings, model=model)
+        strategy = method.strategy(
+            train_mb_size=stream.batch_size,
+            device=place,
+            precision=precision,
+            seed=stream.seed,
+            **arguments,
+        )
+        config |= _settings_config(method, strategy)
+        log.info("%s at %d px, on %s in %s", plan.framing, plan.size, place, strategy.precision)
+        return complete(
+            StreamJob(strategy, plan, scoring.eval_every), out, config, checkpoint_every
+        )

@@ -1,0 +1,155 @@
+"""One pass over a stream as a job, with its clock and its learning curve."""
+
+import logging
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from avalanche_ssocl.evaluation import OnlineAccuracy
+from avalanche_ssocl.experiments.job import Training
+from avalanche_ssocl.experiments.neighbours import save_neighbours
+from avalanche_ssocl.experiments.plans import Plan
+from avalanche_ssocl.learning.roles import LabelFree
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.runtime import distributed
+from avalanche_ssocl.runtime.folder import RunFolder
+from avalanche_ssocl.strategies.base import StreamStrategy
+
+log = logging.getLogger(__name__)
+
+_PERCENTAGES = {
+    "top1": "Top1",
+    "top5": "Top5",
+    "top1_seen": "Top1_Seen",
+    "top5_seen": "Top5_Seen",
+    "top1_mean": "Top1_Mean",
+    "top1_bank_1000": "Top1_SmallBank",
+    "forgetting": "StreamForgetting",
+}
+_NUMBERS = {"effective_rank": "EffectiveRank", "gradient_similarity": "GradientSimilarity_Mean"}
+"""The keys of a result, with the metrics that they come from."""
+
+
+class StreamJob(Training):
+    """Drives a strategy along a plan. A step is a stream batch."""
+
+    def __init__(self, strategy: StreamStrategy, plan: Plan, eval_every: int | None) -> None:
+        self.strategy = strategy
+        self.plan = plan
+        self.eval_every = eval_every
+        self.device = strategy.device
+        self.precision = strategy.precision
+        self.length = plan.length
+        self.saves_encoder = isinstance(strategy, LabelFree)
+        self.train_seconds = 0.0
+        self.eval_seconds = 0.0
+        self.curve: list[dict[str, Any]] = []
+        self.skipped: dict[str, str] = {}
+        self._ticked = time.perf_counter()
+
+    @property
+    def step(self) -> int:
+        return self.strategy.batches
+
+    def _lap(self) -> float:
+        """The seconds since the last call."""
+        before, self._ticked = self._ticked, time.perf_counter()
+        return self._ticked - before
+
+    def _note_skipped(self) -> None:
+        self.skipped = distributed.merged(self.skipped | self.plan.skipped)
+
+    def _evaluate(self) -> None:
+        """Add a point to the curve."""
+        if self.plan.test_stream is None:
+            return
+        if self.saves_encoder:
+            self.finished_encoder().update_readout()  # Fitting it counts as training.
+        self.train_seconds += self._lap()
+        self.strategy.evaluator.reset_last_metrics()
+        metrics = self.strategy.eval(self.plan.test_stream)
+        found = {name.removesuffix("/eval_phase/test_stream"): v for name, v in metrics.items()}
+        point: dict[str, Any] = {"batches": self.strategy.batches, "images": self.strategy.images}
+        point["train_seconds"] = round(self.train_seconds, 2)
+        for names, scale in ((_PERCENTAGES, 100), (_NUMBERS, 1)):
+            point |= {k: round(scale * found[v], 4) for k, v in names.items() if v in found}
+        self.curve.append(point)
+        self.eval_seconds += self._lap()
+
+    def start(self) -> None:
+        """Score the untrained learner, and initialise it on any base classes."""
+        self.strategy.prepare(self.plan.size)
+        self._lap()
+        if self.plan.test_stream is not None:
+            log.info("evaluating before training")
+        self._evaluate()
+        base = self.plan.base
+        if base is not None:
+            log.info("initialising on %d images of the encoder's own classes", len(base.train))
+            self.strategy.fit_base(base.train)
+        self.train_seconds += self._lap()
+
+    def steps(self) -> Iterator[dict[str, float]]:
+        self._lap()
+        for experience in self.plan.stream_from(self.step):
+            self.strategy.train(experience)
+            if self.eval_every and self.step % self.eval_every == 0 and self.step != self.length:
+                self._evaluate()
+            self._note_skipped()
+            self.train_seconds += self._lap()
+            yield {"top1": self.curve[-1]["top1"]} if len(self.curve) > 1 else {}
+        self._note_skipped()
+
+    def finished_encoder(self) -> Encoder:
+        encoder: Encoder = self.strategy.encoder
+        return encoder
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        strategy, data = self.strategy, self.plan.data
+        self._evaluate()
+        self._note_skipped()
+        if isinstance(strategy, LabelFree) and data and data.test:
+            folder.on_first_rank(lambda: save_neighbours(strategy, data, folder.path))
+        final = self.curve[-1] if self.curve else {}
+        top5_seen = [point["top5_seen"] for point in self.curve if "top5_seen" in point]
+        classes = data.classes if data else []
+        tally = next(m for m in strategy.evaluator.metrics if isinstance(m, OnlineAccuracy)).tally
+        result = {
+            **{key: final.get(key) for key in (*_PERCENTAGES, *_NUMBERS)},
+            "top1_before": self.curve[0]["top1"] if self.curve else None,
+            "top5_seen_mean": statistics.fmean(top5_seen) if top5_seen else None,
+            "images": strategy.images,
+            "batches": strategy.batches,
+            "updates": strategy.images,
+            "backward_passes": 0,
+            "base_images": len(self.plan.base.train) if self.plan.base else 0,
+            "train_seconds": round(self.train_seconds, 2),
+            "eval_seconds": round(self.eval_seconds, 2),
+            "image_size": self.plan.size,
+            "bank_size": None,
+            "test_size": tally.images,
+            "buffer_classes": None,
+            "classes": classes,
+            "top1_by_class": {
+                classes[label]: round(100 * tally.accuracy(classes=[label]), 2)
+                for label in sorted(tally.rows)
+            },
+            "skipped_images": len(self.skipped),
+            "skipped_files": self.skipped,
+            "curve": self.curve,
+        }
+        return result | strategy.summary(classes)
+
+    def state_dict(self) -> dict[str, Any]:
+        run = {
+            "train_seconds": self.train_seconds,
+            "eval_seconds": self.eval_seconds,
+            "curve": self.curve,
+            "skipped": self.skipped,
+        }
+        return {"strategy": self.strategy.state_dict(), "run": run}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.strategy.load_state_dict(state["strategy"])
+        vars(self).update(state["run"])

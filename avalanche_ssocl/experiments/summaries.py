@@ -1,0 +1,44 @@
+"""What each command prints when it has finished, from what its function returns."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def describe_run(result: dict[str, Any], out: str | Path) -> str:
+    """A run's result in a few lines."""
+    text = f"{result['images']:,} images in {result['train_seconds']:.1f} s"
+    if result["top1"] is not None:
+        measure = "k-NN top-1" if result["bank_size"] else "top-1"
+        text += f"; {measure} {result['top1_before']:.2f}% before, {result['top1']:.2f}% after"
+    if result["skipped_images"]:
+        text += f"\n{result['skipped_images']} unreadable images were skipped: see result.json"
+    return f"{text}\nwrote {Path(out, 'result.json')}"
+
+
+def _describe_encoder(encoder: Any, out: str) -> str:
+    classes = f", trained on {len(encoder.classes)} classes," if encoder.classes else ""
+    return f"wrote an encoder for {encoder.size} px images{classes} to {out}"
+
+
+def _describe_score(result: dict[str, Any], out: str) -> str:
+    return f"{result['config']['probe']} top-1 {result['top1']:.2f}%, top-5 {result['top5']:.2f}%"
+
+
+def _describe_features(arrays: dict[str, Any], out: str) -> str:
+    count, width = arrays["features"].shape
+    skipped = f"; skipped {len(arrays['skipped'])} unreadable" if len(arrays["skipped"]) else ""
+    return f"wrote {count:,} features of width {width} to {out}{skipped}"
+
+
+def _describe_report(table: Any, out: str) -> str:
+    return f"{table.to_string(index=False)}\nwrote {Path(out, 'index.html')}"
+
+
+SUMMARIES: dict[str, Callable[[Any, str], str]] = {
+    "run": describe_run,
+    "pretrain": _describe_encoder,
+    "eval": _describe_score,
+    "embed": _describe_features,
+    "report": _describe_report,
+}

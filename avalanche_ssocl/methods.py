@@ -1,0 +1,25 @@
+"""Our methods by name. Nothing is imported until one is used."""
+
+METHODS = {
+    "ssocl": "avalanche_ssocl.strategies.ssocl:SSOCLStrategy",
+    "ssocl-fast": "avalanche_ssocl.strategies.fast:FastSSOCLStrategy",
+    "emp-ssl": "avalanche_ssocl.strategies.empssl:EMPSSLStrategy",
+    "minred": "avalanche_ssocl.strategies.minred:MinRedStrategy",
+    "simsiam": "avalanche_ssocl.strategies.minred:SimSiamStrategy",
+    "scale": "avalanche_ssocl.strategies.scale:SCALEStrategy",
+    "slda": "avalanche_ssocl.strategies.slda:SLDAStrategy",
+    "softmax": "avalanche_ssocl.strategies.softmax:OnlineSoftmaxStrategy",
+    "remind": "avalanche_ssocl.strategies.remind:REMINDStrategy",
+}
+"""A line here makes a method known to the command line, the package and the contract tests."""
+
+PRETRAINING_METHODS = {
+    "supervised": "avalanche_ssocl.pretraining.methods:SUPERVISED",
+    "supervised-lt": "avalanche_ssocl.pretraining.methods:SUPERVISED_LT",
+    "supervised-sa": "avalanche_ssocl.pretraining.methods:SUPERVISED_SA",
+    "moco-v2": "avalanche_ssocl.pretraining.methods:MOCO_V2",
+    "barlow-twins": "avalanche_ssocl.pretraining.methods:BARLOW_TWINS",
+    "swav": "avalanche_ssocl.pretraining.methods:SWAV",
+    "simsiam": "avalanche_ssocl.pretraining.methods:SIMSIAM",
+    "mcc": "avalanche_ssocl.pretraining.methods:MCC",
+}

@@ -1,0 +1,74 @@
+"""Lightly's two-view losses and heads as an objective."""
+
+import torch
+from torch import Tensor, nn
+
+from avalanche_ssocl.models import Encoder
+from avalanche_ssocl.objectives.base import Objective, Outcome, mean_direction
+from avalanche_ssocl.objectives.teacher import MomentumTeacher
+from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.views import Views
+
+
+class TwoViews(Objective):
+    """A loss on the raw projections of two views, which have separate forward calls.
+
+    With a loss and a head alone, this is ``loss(z0, z1)``, as in SimCLR and VICReg. With a
+    predictor or a teacher, each view is compared with the other's detached target, and the two
+    losses are averaged, as in SimSiam and BYOL.
+
+    Args:
+        loss: Takes two ``(batch, dim)`` tensors, as ``NTXentLoss`` and ``VICRegLoss`` do.
+        head: The projection head, from ``encoder.dim`` features.
+        predictor: Maps a projection to its guess at the target.
+        teacher_momentum: Take the targets from a `MomentumTeacher`.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        views: Views,
+        loss: nn.Module,
+        head: nn.Module,
+        predictor: nn.Module | None = None,
+        teacher_momentum: float | None = None,
+    ) -> None:
+        super().__init__(encoder, views, head)
+        self.criterion = loss
+        self.predictor = predictor
+        self.teacher = None
+        if teacher_momentum is not None:
+            self.teacher = MomentumTeacher(encoder, head, teacher_momentum)
+
+    def check_views(self, count: int) -> None:
+        if count != 2:
+            raise ValueError(f"{type(self).__name__} takes two views, got {count}")
+
+    def after_step(self) -> None:
+        if self.teacher is not None:
+            self.teacher.follow(self.encoder, self.head)
+
+    @torch.no_grad()
+    def _targets(self, groups: list[Tensor], z: Tensor) -> Tensor:
+        if self.teacher is None:
+            return z.detach()
+        h = self.encode(groups, z.shape[1], separately=True, network=self.teacher.encoder.encode)
+        return self.project(self.teacher.head, h, separately=True)
+
+    def forward(self, images: Tensor) -> Outcome:
+        if len(images) == 1:  # A variance or a contrast needs two samples.
+            loss, features, terms = self.forward(images.repeat(2, 1, 1, 1))
+            return Outcome(loss, features[:1], terms)
+        groups = self.render(images)
+        h = self.encode(groups, len(images), separately=True)
+        z = self.project(self.head, h, separately=True)
+        if self.predictor is None and self.teacher is None:
+            pairs = [(z[0], z[1])]
+        else:
+            p = z if self.predictor is None else self.project(self.predictor, z, separately=True)
+            targets = self._targets(groups, z)
+            pairs = [(p[0], targets[1]), (p[1], targets[0])]
+        with autocast(images.device, "float32"):
+            losses = [self.criterion(left.float(), right.float()) for left, right in pairs]
+        loss = torch.stack(losses).mean()
+        return Outcome(loss, mean_direction(z), {type(self.criterion).__name__: loss})
