@@ -14,12 +14,15 @@ def my_network() -> nn.Module:
     """Any module from images to (batch, features) will do."""
     layers = []
     for before, after in ((3, 16), (16, 32), (32, 64)):
-        layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2)]
+        layers += [nn.BatchNorm2d(after), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 benchmark = online_benchmark(sys.argv[1] if sys.argv[1:] else "synthetic", per_class=200)
-strategy = FastSSOCLStrategy(model=my_network(), knn_bank=benchmark.data.train, seed=0)
+strategy = FastSSOCLStrategy(
+    model=my_network(), rehearsals=12, knn_bank=benchmark.data.train, seed=0
+)
 strategy.eval(benchmark.test_stream)
 strategy.train(benchmark.train_stream)
 strategy.eval(benchmark.test_stream)

@@ -164,3 +164,11 @@ def test_flat_folders_and_videos_need_no_labels(folder, tmp_path, capsys):
     assert video["top1"] is flat["top1"] is flat["top1_before"] is None
     line = refusal(capsys, "run", method="slda", data=folder / "train/disc", out=tmp_path / "c")
     assert "needs labels" in line
+
+
+def test_k_and_the_temperature_reach_the_vote(trained, folder, tmp_path):
+    options = {"data": folder, "knn_k": 1, "knn_temperature": 0.5}
+    online = ssocl("run", out=tmp_path / "a", **QUICK, **options)
+    offline = ssocl("eval", encoder=trained[0], out=tmp_path / "b", **options)
+    assert online["top1"] == online["top5"] == offline["top1"] == offline["top5"]
+    assert online["settings"]["knn_temperature"] == 0.5

@@ -11,6 +11,7 @@ import pytest
 from avalanche import benchmarks
 from helpers import QUICK, ssocl
 
+import avalanche_ssocl
 from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.grid import read_grid
 from avalanche_ssocl.streams import avalanche_dataset, synthetic_data
@@ -64,14 +65,26 @@ def example(monkeypatch, capsys):
     return run
 
 
+def test_the_demo(folder, capsys):
+    assert main(["demo", "--data", str(folder)]) == 0
+    assert "120 images in" in capsys.readouterr().out
+    assert Path("runs/demo-shapes/learning_curve.png").stat().st_size > 5000
+
+
 def test_drop_in(example):
     assert example("drop_in.py").count("Top1_Acc_Stream") == 5
 
 
-def test_custom_backbone(example):
-    printed = example("custom_backbone.py")
-    before, after = map(float, re.findall(r"Top1_Acc_Stream\S+ = (\S+)", printed))
-    assert after > before and "[8, 64]" in printed
+def test_custom_backbone(example, monkeypatch):
+    def final_accuracy():
+        printed = example("custom_backbone.py")
+        assert "[8, 64]" in printed
+        return float(re.findall(r"Top1_Acc_Stream\S+ = (\S+)", printed)[-1])
+
+    trained = final_accuracy()
+    control = partial(avalanche_ssocl.FastSSOCLStrategy, lr=0)
+    monkeypatch.setattr(avalanche_ssocl, "FastSSOCLStrategy", control)
+    assert trained > final_accuracy() + 0.1
 
 
 def test_compare_with_avalanche(example):

@@ -38,8 +38,11 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(method, shapes, tmp_path, mo
     assert differences(*ends) in ([], ["/seconds"])
 
 
-@pytest.mark.parametrize("method", ["supervised", "supervised-sa", "barlow-twins", "swav"])
-def test_the_loss_falls(method, shapes, tmp_path):
+@pytest.mark.parametrize(
+    "method", ["supervised", "supervised-sa", "barlow-twins", "swav", "simsiam", "mcc"]
+)
+def test_the_loss_falls(method, shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(objectives.MultiCrop.__init__, "__defaults__", (None, (32, 16), None))
     options = {"epochs": 8, "batch_size": 30, "lr": 3.0 if method == "barlow-twins" else None}
     pretrain(method, shapes, tmp_path, model=tiny_net(), progress=False, **options)
     losses = read_result(tmp_path)["losses"]
@@ -57,6 +60,15 @@ def test_the_saved_encoder_carries_its_classes(folder, tmp_path):
     results = [ssocl("pretrain", out=tmp_path / str(s), seed=s, **options) for s in (0, 1)]
     assert results[0]["classes"] != results[1]["classes"] and results[0]["images"] == 36
     assert load_encoder(tmp_path / "0").classes == results[0]["classes"]
+
+
+def test_eval_can_keep_to_the_base_classes(folder, tmp_path):
+    options = {"method": "swav", "classes": 3, "epochs": 0, "backbone": "fastnet-small"}
+    ssocl("pretrain", data=folder, out=tmp_path / "a", **options)
+    result = ssocl(
+        "eval", encoder=tmp_path / "a", data=folder, out=tmp_path / "b", base_classes=True
+    )
+    assert (result["bank_size"], result["test_size"], result["top5"]) == (36, 18, 100)
 
 
 def rates(method, epochs):

@@ -118,9 +118,13 @@ def _shown(group: Group, keys: Iterable[str]) -> str:
 
 
 def _varying(groups: list[Group]) -> list[str]:
-    """The keys that have more than one value among ``groups``."""
-    keys = dict.fromkeys(key for group in groups for key in group.protocol)
-    return [k for k in keys if len({repr(g.protocol[k]) for g in groups if k in g.protocol}) > 1]
+    """The keys that have more than one value among ``groups``, and the settings that some lack."""
+    varying = []
+    for key in dict.fromkeys(key for group in groups for key in group.protocol):
+        values = [repr(group.protocol[key]) for group in groups if key in group.protocol]
+        if len(set(values)) > 1 or (key.startswith(_SETTING) and len(values) < len(groups)):
+            varying.append(key)
+    return varying
 
 
 def _describe(groups: list[Group]) -> None:
