@@ -117,6 +117,23 @@ def test_a_users_optimiser_trains_our_heads_and_never_keeps_them(kind):
     assert not differences(ours.learner.state_dict(), resumed.learner.state_dict())
 
 
+@pytest.mark.parametrize("size", [None, 16])
+def test_an_optimiser_that_is_set_later_is_the_one_that_steps(size):
+    strategy = tiny(image_size=size)
+    strategy.optimizer = torch.optim.SGD(strategy.model.parameters(), lr=0)
+    strategy.train(experiences(noise(10)))
+    assert not differences(list(tiny_net().parameters()), list(strategy.model.parameters()))
+
+
+def test_none_keeps_its_meaning_for_a_methods_own_argument():
+    class Mine(FastSSOCLStrategy):
+        def __init__(self, teacher=0.9, **shared):
+            super().__init__(**shared)
+            self.teacher = teacher
+
+    assert Mine(teacher=None).teacher is Mine(None).settings["teacher"] is None
+
+
 def test_an_encoder_keeps_its_own_settings():
     encoder = Encoder(tiny_net(), 16)
     encoder.pretrained = True

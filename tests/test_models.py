@@ -245,3 +245,16 @@ def test_blocks_start_near_the_identity():
 
 def test_the_small_stem_starts_as_the_authors_does():
     assert ResNet18().conv1.weight.std().item() == pytest.approx(0.111, abs=0.005)
+
+
+@pytest.mark.parametrize("zero", [False, True])
+def test_our_resnet_is_torchvisions(zero):
+    torch.manual_seed(0)
+    ours = ResNet18(small_stem=False, zero_init_residual=zero)
+    torch.manual_seed(0)
+    theirs = torchvision.models.resnet18(num_classes=1, zero_init_residual=zero)
+    theirs.fc = nn.Identity()
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert not differences(ours.state_dict(), theirs.state_dict())
+    x = torch.randn(2, 3, 40, 40)
+    assert ours(x).equal(theirs(x))

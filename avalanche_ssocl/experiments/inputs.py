@@ -87,7 +87,7 @@ def refuse_unrecorded_leak(
 
 def open_cache(cache: str | Path | None) -> FeatureCache | None:
     """The feature cache that ``--cache`` names."""
-    return None if cache == "none" else FeatureCache(cache or default_cache_path())
+    return None if cache in ("none", False) else FeatureCache(cache or default_cache_path())
 
 
 def eval_batch_size(image_size: int) -> int:

@@ -29,7 +29,10 @@ class Guests:
             yield
             return
         group = self.optimizer.param_groups[self._group]
-        added = {"params": list(self.named.values()), "param_names": list(self.named)}
+        added: dict[str, list[Any]] = {
+            "params": list(self.named.values()),
+            "param_names": list(self.named),
+        }
         own = {key: group[key] for key in added if key in group}
         group.update({key: [*own[key], *added[key]] for key in own})
         self.optimizer.state.update(self._states)

@@ -55,14 +55,13 @@ class Learner:
         gentle: GentleTuning | None = None,
     ) -> None:
         self.objective = objective
-        self.optimizer = optimizer
+        self.use_optimizer(optimizer)
         self.precision = precision
         self.device = objective.encoder.mean.device
         self.gentle = gentle
         self.guard = UpdateGuard()
         self.updates = 0
         self.backward_passes: int | None = 0
-        self._guests = Guests(optimizer, self._heads_left_out())
         self._convolutions = compat.SafeConvolutions(precision)
         self._runner: nn.Module | None = None
 
@@ -74,11 +73,14 @@ class Learner:
         if readout:
             self.encoder.add_readout()
 
-    def _heads_left_out(self) -> dict[str, nn.Parameter]:
-        known = {p for group in self.optimizer.param_groups for p in group["params"]}
+    def use_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        """Take the next steps with ``optimizer``."""
+        known = {p for group in optimizer.param_groups for p in group["params"]}
         known |= set(self.objective.encoder.parameters())
         named = self.objective.named_parameters()
-        return {name: p for name, p in named if p.requires_grad and p not in known}
+        left_out = {name: p for name, p in named if p.requires_grad and p not in known}
+        self.optimizer = optimizer
+        self._guests = Guests(optimizer, left_out)
 
     @property
     def prepared(self) -> bool:

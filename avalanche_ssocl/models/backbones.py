@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from avalanche_ssocl.models.fastnet import FastNet
+from avalanche_ssocl.models.resnet import ResNet18
 from avalanche_ssocl.runtime.checks import one_of
 from avalanche_ssocl.runtime.choices import BACKBONES
 from avalanche_ssocl.runtime.seeding import seeded
@@ -32,11 +33,8 @@ def named_backbone(
 
     The last two arguments are `ResNet18`'s. By default the stem suits the size.
     """
-    if one_of("backbone", name, BACKBONES) in _FASTNET_WIDTHS:
-        with seeded(seed, "model"):
-            return channels_last(FastNet.for_size(size, _FASTNET_WIDTHS[name]))
-    from avalanche_ssocl.models.resnet import ResNet18  # torchvision takes a second to import.
-
     small_stem = size <= SMALL_IMAGE if small_stem is None else small_stem
     with seeded(seed, "model"):
-        return channels_last(ResNet18(small_stem, zero_init_residual))
+        if one_of("backbone", name, BACKBONES) == "resnet18":
+            return channels_last(ResNet18(small_stem, zero_init_residual))
+        return channels_last(FastNet.for_size(size, _FASTNET_WIDTHS[name]))

@@ -14,6 +14,7 @@ from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.fastnet import FastNet
 from avalanche_ssocl.models.features import unwrapped
 from avalanche_ssocl.models.preprocessing import IMAGENET, timm_preprocessing
+from avalanche_ssocl.models.resnet import ResNet18
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
 from avalanche_ssocl.runtime.checks import LIMITS, at_most, import_extra
 from avalanche_ssocl.runtime.files import read_tensors, write_json, write_tensors
@@ -33,10 +34,7 @@ _RESNETS = {
     (3, 4, 23, 3, True): "resnet101",
     (3, 8, 36, 3, True): "resnet152",
 }
-_OUR_NETWORKS = {
-    "avalanche_ssocl.models.resnet.ResNet18": "resnet18",
-    "avalanche_ssocl.models.fastnet.FastNet": "fastnet",
-}
+_OUR_NETWORKS: dict[str, Any] = {"resnet18": ResNet18, "fastnet": FastNet}
 _READOUT = "@readout."
 _LABELLED = "@labelled_images"
 _WRAPPER_PREFIX = re.compile(r"^((module|_orig_mod)\.)+")
@@ -75,9 +73,9 @@ def save_encoder(encoder: Encoder, folder: str | Path) -> None:
     weights = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
     write_tensors(folder / "encoder.safetensors", weights)
     architecture = encoder.architecture
-    name = _OUR_NETWORKS.get(f"{type(network).__module__}.{type(network).__name__}")
-    if name is not None:
-        architecture = {"library": "avalanche_ssocl", "name": name, "options": network.options}
+    for name, kind in _OUR_NETWORKS.items():
+        if type(network) is kind:
+            architecture = {"library": "avalanche_ssocl", "name": name, "options": network.options}
     tap = encoder.features.tap or Tap()
     description = {
         "format": ENCODER_FORMAT,
@@ -145,12 +143,8 @@ def _build(architecture: Mapping[str, Any]) -> nn.Module:
 
         model = get_model(name)
         model.fc = nn.Identity()
-    elif name == "resnet18":
-        from avalanche_ssocl.models.resnet import ResNet18
-
-        model = ResNet18(**architecture["options"])
     else:
-        model = FastNet(**architecture["options"])
+        model = _OUR_NETWORKS[name](**architecture["options"])
     return model
 
 

@@ -341,7 +341,7 @@ class StreamStrategy(Configured, Template, SinglePass):
         return {
             name: value
             for name, value in stored.items()
-            if name in ours and name not in self.given and name not in RUN_SETTINGS
+            if name in ours and self.given.get(name) is None and name not in RUN_SETTINGS
             if value != ours[name] and "<" not in str(value)  # An object cannot be made again.
         }
 

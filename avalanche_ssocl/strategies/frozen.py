@@ -73,7 +73,7 @@ class FrozenStrategy(StreamStrategy):
             )
         if shared.pop("optimizer", None) is not None:
             self.advise("remove optimizer: the method has its own update rule")
-        if model is not None and self.given.keys() & {"backbone", "statistics"}:
+        if model is not None and ("backbone" in self.given or statistics):
             raise ValueError("backbone= and statistics= do not apply to a model that you pass")
         self.own_model = model is None
         self.backbone = one_of("backbone", backbone, BACKBONES)

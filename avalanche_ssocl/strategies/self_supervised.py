@@ -57,7 +57,7 @@ def _make_buffer(buffer: StoragePolicy | Buffer | str, mem_size: int, momentum: 
 class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     """Learns without labels, and is scored by k-NN. A method sets the defaults and picks the parts.
 
-    Every method takes these arguments, and Avalanche's. ``None`` takes the method's default.
+    Every method takes these arguments, and Avalanche's.
 
     Args:
         model: Any module from images to ``(batch, features)``, a classifier, or an `Encoder`.
@@ -157,7 +157,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
         self.spec = InputSpec.choose(model, usual, image_size, as_framing(framing), feature_layer)
         self._given_model = model
-        self._given_optimizer = optimizer
+        self._own_optimizer = False
         self._make_objective = objective
 
     def constructed(self) -> None:
@@ -202,9 +202,11 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         return self.learner.objective
 
     def _make_learner(self) -> Learner:
-        source = self.model if self._given_model is None else self._given_model
+        source = self._given_model if isinstance(self._given_model, Encoder) else self.model
+        theirs = None if self._own_optimizer else self.optimizer
+        self._own_optimizer = theirs is None
         with seeded(self.seed, "objective"), torch.enable_grad():
-            encoder = self.spec.wrap(source.to(self.device), self._given_optimizer is not None)
+            encoder = self.spec.wrap(source.to(self.device), theirs is not None)
             self.spec = InputSpec.of(encoder)
             make_objective = self._make_objective or self.make_objective
             objective = make_objective(encoder, self._make_views(encoder)).to(self.device)
@@ -216,10 +218,10 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             readout = earlier_readout is not None or isinstance(encoder.backbone, FastNet)
         gentle = None
         if self.resolve(self.gentle):  # A user's optimiser says for itself what learns.
-            gentle = GentleTuning(encoder, HELD_SHARE if self._given_optimizer is None else 0)
+            gentle = GentleTuning(encoder, HELD_SHARE if theirs is None else 0)
         learner = Learner(
             objective,
-            self._given_optimizer or self._make_optimizer(objective, gentle is not None),
+            theirs or self._make_optimizer(objective, gentle is not None),
             self.precision,
             average_decay=self.average_decay,
             readout=readout,
@@ -311,6 +313,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         """`build`, then check that the buffer and an update fit in memory."""
         self.build(size)
         learner, store = self._built(), self.rehearsal.store
+        if self.optimizer is not learner.optimizer:  # A script or a plugin has replaced it.
+            learner.use_optimizer(self.optimizer)
         if not learner.prepared:
             check_buffer_fits(store.capacity - len(store), learner.encoder.size, self.device)
             self.model.train()
@@ -412,7 +416,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             stored = InputSpec.from_data(state["input"])
         else:  # Format 1 made these choices for every model.
             statistics = STATISTICS[self.arguments["statistics"]]
-            tap = self.given.get("feature_layer", FIRST_RELEASE)
+            tap = self.given.get("feature_layer")
+            tap = FIRST_RELEASE if tap is None else tap
             stored = InputSpec(statistics, size, CENTRE, tap)
         if stored != self.spec:
             self.spec, self.learner = stored, None

@@ -24,6 +24,8 @@ WIRING = (
     "cache",
 )
 """Arguments that connect a strategy to a script. All others are its settings."""
+_NONE_IS_DEFAULT = ("rehearsals", "n_views", "buffer", "mode", "lr", "backbone")
+"""For these, ``None`` takes the method's default, so that a script can pass its own options on."""
 _POSITIONAL = (
     "model",
     "optimizer",
@@ -81,7 +83,7 @@ def _named_parameters(init: Callable[..., None]) -> dict[str, inspect.Parameter]
 
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
-    """``init``, made to note its arguments. ``None`` stands for an argument's default."""
+    """``init``, made to note its arguments."""
     parameters = _named_parameters(init)
     positional = [name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY]
 
@@ -91,8 +93,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         if len(args) > len(names) or kwargs.keys() & names[: len(args)]:
             raise TypeError(f"pass the arguments of {type(self).__name__} by name")
         given = dict(zip(names, args, strict=False)) | kwargs
-        # Avalanche gives evaluator=None a meaning of its own.
-        given = {k: v for k, v in given.items() if v is not None or k in WIRING}
+        given = {k: v for k, v in given.items() if v is not None or k not in _NONE_IS_DEFAULT}
         outermost = "given" not in vars(self)
         if outermost:
             self.given, self.arguments = given, {}
