@@ -6,6 +6,7 @@ included at its share of one in three updates.
 
 import argparse
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
@@ -73,6 +74,8 @@ if __name__ == "__main__":
     describe_machine(args.device)
     results = []
     for learner in (ours,) if args.only_ours else (plain, ours):
+        if learner is ours:  # As the command line does. The new process reads it.
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             each, peak, note = pool.submit(learner, args).result()
         print(

@@ -10,7 +10,7 @@ from test_losses import literal_invariance, literal_mcc, unit
 
 import avalanche_ssocl
 from avalanche_ssocl import objectives
-from avalanche_ssocl.experiments import online
+from avalanche_ssocl.experiments import run
 from avalanche_ssocl.losses import ForgettingLoss, PseudoSupervisedLoss
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.optim import LARS, Muon
@@ -148,8 +148,8 @@ def test_each_methods_optimiser(name, kind, settings):
     ],
 )
 def test_options_reach_the_objective(options, holds, folder, tmp_path, monkeypatch):
-    made, make = [], online.StreamJob
-    monkeypatch.setattr(online, "StreamJob", lambda *a: made.append(a[0]) or make(*a))
+    made, make = [], run.StreamJob
+    monkeypatch.setattr(run, "StreamJob", lambda *a: made.append(a[0]) or make(*a))
     ssocl("run", data=folder, out=tmp_path, max_batches=1, unlabelled=True, **QUICK | options)
     assert holds(made[0].objective)
 

@@ -11,7 +11,7 @@ from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.commands import COMMANDS
 from avalanche_ssocl.experiments.estimate import Estimator
 from avalanche_ssocl.experiments.grid import Cell, read_grid
-from avalanche_ssocl.experiments.sweeping import _shard
+from avalanche_ssocl.experiments.sweep import _shard
 from avalanche_ssocl.reports.comparisons import lines_over, relative_gains
 from avalanche_ssocl.reports.groups import Group
 

@@ -79,19 +79,19 @@ def run(
     check_options(run, given)
     if isinstance(method, str):  # A misspelt name is refused before seconds of imports.
         check_name("method", method, METHODS)
-    from avalanche_ssocl.experiments import online
     from avalanche_ssocl.experiments.inputs import DataChoice
     from avalanche_ssocl.experiments.method_choice import choose_method
     from avalanche_ssocl.experiments.plans import StreamChoice
+    from avalanche_ssocl.experiments.run import Scoring, run_stream
 
     chosen, moved = choose_method(given)
     if moved:  # They were settings, and are arguments of this function.
         return run(**given | moved)
-    return online.run_stream(
+    return run_stream(
         chosen,
         DataChoice(data, root, per_class, image_size, framing, holdout, test_size, unlabelled),
         StreamChoice(order, batch_size, max_batches, frame_stride, seed, class_order_seed),
-        online.Scoring(eval_every, bank_size, gradients),
+        Scoring(eval_every, bank_size, gradients),
         out,
         encoder=encoder,
         cache=cache,
@@ -148,13 +148,13 @@ def pretrain(
     check_options(pretrain, locals())
     if model is not None:
         refuse_unused("with model=", backbone=backbone)
-    from avalanche_ssocl.experiments import offline
     from avalanche_ssocl.experiments.inputs import DataChoice
+    from avalanche_ssocl.experiments.pretrain import BaseClasses, Schedule, run_epochs
 
-    return offline.run_epochs(
-        offline.Schedule(method, epochs, batch_size, lr, eval_every),
+    return run_epochs(
+        Schedule(method, epochs, batch_size, lr, eval_every),
         DataChoice(data, root, per_class, image_size, framing, holdout, None, unlabelled),
-        offline.BaseClasses(classes, class_order_seed),
+        BaseClasses(classes, class_order_seed),
         (backbone or "resnet18") if model is None else model,
         out,
         seed=seed,
@@ -195,13 +195,13 @@ def evaluate(
     It writes the run folder ``out``, and returns the contents of its ``result.json``.
     """
     check_options(evaluate, locals())
-    from avalanche_ssocl.experiments import scoring
+    from avalanche_ssocl.experiments.evaluate import Probe, score_encoder
     from avalanche_ssocl.experiments.inputs import DataChoice
 
-    return scoring.score_encoder(
+    return score_encoder(
         encoder,
         DataChoice(data, root, per_class, image_size, framing, holdout, test_size),
-        scoring.Probe(probe, bank_size, knn_k, knn_temperature, epochs, lr, weight_decay, seed),
+        Probe(probe, bank_size, knn_k, knn_temperature, epochs, lr, weight_decay, seed),
         out,
         base_only=base_classes,
         average_pool=average_pool,
@@ -226,7 +226,7 @@ def embed(
     It returns the arrays that the file holds: ``features``, ``paths`` and ``skipped``.
     """
     check_options(embed, locals())
-    from avalanche_ssocl.experiments.features_file import write_features
+    from avalanche_ssocl.experiments.embed import write_features
 
     return write_features(encoder, Path(data), Path(out), image_size, framing, device, precision)
 
@@ -238,7 +238,7 @@ def sweep(grid: str | Path, out: str | Path, *, shard: str = "1/1", dry_run: boo
     ``if __name__ == "__main__":``.
     """
     check_options(sweep, locals())
-    from avalanche_ssocl.experiments.sweeping import run_grid
+    from avalanche_ssocl.experiments.sweep import run_grid
 
     run_grid(Path(grid), Path(out).resolve(), shard, dry_run)
 
@@ -265,7 +265,7 @@ def demo(
 ) -> None:
     """Learn from a small stream in about two minutes."""
     check_options(demo, locals())
-    from avalanche_ssocl.experiments.demonstration import demonstrate
+    from avalanche_ssocl.experiments.demo import demonstrate
 
     demonstrate(data, out, root=root, unlabelled=unlabelled, device=device, precision=precision)
 

@@ -13,8 +13,8 @@ from avalanche_ssocl.experiments.cells import data_of
 from avalanche_ssocl.experiments.commands import COMMANDS
 from avalanche_ssocl.experiments.grid import Cell
 from avalanche_ssocl.experiments.inputs import DataChoice
-from avalanche_ssocl.experiments.offline import Schedule
 from avalanche_ssocl.experiments.options import defaults_of
+from avalanche_ssocl.experiments.pretrain import Schedule
 from avalanche_ssocl.runtime.formats import read_result
 
 SAMPLE_IMAGES = 1000

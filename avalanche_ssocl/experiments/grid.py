@@ -95,7 +95,7 @@ def _check(cell: Cell) -> None:
     elif cell.command == "pretrain":
         find("method", arguments["method"], PRETRAINING_METHODS)
     else:
-        from avalanche_ssocl.experiments.scoring import Probe
+        from avalanche_ssocl.experiments.evaluate import Probe
 
         Probe(**{k: v for k, v in arguments.items() if k in Probe.__dataclass_fields__})
 

@@ -11,9 +11,9 @@ from torch import nn
 from avalanche_ssocl.data import ImageData
 from avalanche_ssocl.data.first_release import began_in_first_release, names_digest
 from avalanche_ssocl.data.orders import class_order
+from avalanche_ssocl.experiments.evaluate import Probe
 from avalanche_ssocl.experiments.inputs import DataChoice
 from avalanche_ssocl.experiments.job import Training, complete
-from avalanche_ssocl.experiments.scoring import Probe
 from avalanche_ssocl.methods import PRETRAINING_METHODS
 from avalanche_ssocl.models import Encoder, FastNet, load_encoder
 from avalanche_ssocl.models.backbones import named_backbone

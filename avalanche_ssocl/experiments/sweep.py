@@ -47,7 +47,7 @@ def _launcher() -> Any:
     """Where possible, start a process that imports the libraries once for all cells."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(["avalanche_ssocl.experiments.online"])
+    multiprocessing.set_forkserver_preload(["avalanche_ssocl.experiments.run"])
     multiprocessing.forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
 
