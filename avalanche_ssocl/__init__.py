@@ -4,11 +4,15 @@ Names are imported on first use, so that the command line starts quickly.
 """
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from avalanche_ssocl.methods import METHODS
 
 __version__ = "0.2.0.dev0"
+
+# Avalanche imports a solver for GEM, which warns that it is incomplete. We use neither.
+warnings.filterwarnings("ignore", "no QP solver found")
 
 _FUNCTIONS = {
     "streams": ("online_benchmark", "live_stream", "video_frames"),

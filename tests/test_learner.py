@@ -16,7 +16,7 @@ from test_strategies import Poison, noise
 from torch import nn
 
 import avalanche_ssocl
-from avalanche_ssocl import FastSSOCLStrategy, MinRedStrategy, SSOCLStrategy
+from avalanche_ssocl import FastSSOCLStrategy, MinRedStrategy, SSOCLStrategy, testing
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives import MoCo, MultiCrop, SwAV, TwoViews
 from avalanche_ssocl.views import BatchedViews, Recipe
@@ -42,6 +42,14 @@ def test_lightlys_losses_get_raw_projections(loss):
 
     assert_follows(TwoViews(*parts(), loss, nn.Linear(16, 8)), separately)
     assert_follows(MultiCrop(*parts(3), {"it": (2, loss)}, head=nn.Linear(16, 8)), in_pairs)
+
+
+def test_lightlys_memory_bank_is_resumed():
+    def moco(encoder, views):
+        loss = NTXentLoss(memory_bank_size=(32, 8))
+        return TwoViews(encoder, views, loss, nn.Linear(16, 8), teacher_momentum=0.9)
+
+    testing.check_it_resumes_exactly(testing.maker(MinRedStrategy, objective=moco))
 
 
 def test_a_loss_of_ones_own_gets_raw_projections():
@@ -125,6 +133,7 @@ def test_an_optimiser_that_is_set_later_is_the_one_that_steps(size):
     assert not differences(list(tiny_net().parameters()), list(strategy.model.parameters()))
 
 
+@pytest.mark.filterwarnings("error")
 def test_none_keeps_its_meaning_for_a_methods_own_argument():
     class Mine(FastSSOCLStrategy):
         def __init__(self, teacher=0.9, **shared):

@@ -16,7 +16,6 @@ _OUR_ERRORS = (ValueError, OSError, MemoryError, ImportError, FloatingPointError
 
 def set_up_process() -> None:
     """Make the choices that suit a whole process, and that a library must leave to its user."""
-    warnings.filterwarnings("ignore", module="qpsolvers")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     log = logging.getLogger("avalanche_ssocl")
     log.handlers = [logging.StreamHandler(Forgiving(sys.stderr))]

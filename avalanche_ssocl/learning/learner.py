@@ -157,8 +157,12 @@ class Learner:
         require_finite(self.objective)
         with self._guests.joined():
             optimizer = self.optimizer.state_dict()
+        weights = self.objective.state_dict()
+        buffers = self.objective.named_buffers()
         state = {
-            "objective": self.objective.state_dict(),
+            "objective": weights,
+            # Lightly keeps its memory banks in buffers that state_dict leaves out.
+            "buffers": {name: buffer for name, buffer in buffers if name not in weights},
             "optimizer": optimizer,
             "guard": self.guard.state_dict(),
             "updates": self.updates,
@@ -171,6 +175,11 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore `state_dict`."""
         self.objective.load_state_dict(state["objective"])
+        for name, buffer in state.get("buffers", {}).items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(
+                self.objective.get_submodule(owner), attribute, buffer.to(self.device, copy=True)
+            )
         with self._guests.joined():
             restore_optimizer(self.optimizer, state["optimizer"])
         self.guard.load_state_dict(state["guard"])

@@ -118,8 +118,9 @@ class Configured:
     arguments: dict[str, Any]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        init = cls.__init__  # Avalanche wraps it next, to warn of any positional parameter.
         super().__init_subclass__(**kwargs)
-        cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
+        cls.__init__ = _recording(init)  # type: ignore[method-assign]
 
     def constructed(self) -> None:
         """Called once every constructor has finished."""
