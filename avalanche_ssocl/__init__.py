@@ -48,12 +48,16 @@ if TYPE_CHECKING:
     from avalanche_ssocl.experiments.commands import sweep as sweep
     from avalanche_ssocl.models import load_encoder as load_encoder
     from avalanche_ssocl.models import save_encoder as save_encoder
+    from avalanche_ssocl.strategies.cla import CLAEStrategy as CLAEStrategy
+    from avalanche_ssocl.strategies.cla import CLARStrategy as CLARStrategy
     from avalanche_ssocl.strategies.empssl import EMPSSLStrategy as EMPSSLStrategy
     from avalanche_ssocl.strategies.fast import FastSSOCLStrategy as FastSSOCLStrategy
     from avalanche_ssocl.strategies.frozen import FrozenStrategy as FrozenStrategy
+    from avalanche_ssocl.strategies.lump import LUMPStrategy as LUMPStrategy
     from avalanche_ssocl.strategies.minred import MinRedStrategy as MinRedStrategy
     from avalanche_ssocl.strategies.minred import SimSiamStrategy as SimSiamStrategy
     from avalanche_ssocl.strategies.remind import REMINDStrategy as REMINDStrategy
+    from avalanche_ssocl.strategies.replay import ReplayStrategy as ReplayStrategy
     from avalanche_ssocl.strategies.scale import SCALEStrategy as SCALEStrategy
     from avalanche_ssocl.strategies.self_supervised import (
         SelfSupervisedStrategy as SelfSupervisedStrategy,

@@ -42,6 +42,8 @@ def tiny(name="SSOCLStrategy", norm=True, **options):
         defaults |= {} if callable(options.get("transform")) else {"n_views": 2}
     if name in ("SSOCLStrategy", "EMPSSLStrategy"):
         defaults["head_widths"] = (32, 32, 16)
+    if issubclass(getattr(avalanche_ssocl, name), avalanche_ssocl.ReplayStrategy):
+        defaults["head_widths"] = (32, 16)
     if name in ("MinRedStrategy", "SimSiamStrategy"):
         defaults |= {"head_width": 32, "predictor_width": 16}
     if name == "REMINDStrategy":

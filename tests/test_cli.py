@@ -33,7 +33,7 @@ def test_a_report_needs_no_torch():
 
 def test_the_option_table_matches_the_library():
     known = options.options_of(commands.run)
-    assert set(known["buffer"].kind) == set(BUFFERS)
+    assert set(known["buffer"].kind) == {*BUFFERS, "none"}
     assert all(name in known["data"].help for name in DATASETS)
     unreachable = {
         name

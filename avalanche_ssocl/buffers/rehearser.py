@@ -26,6 +26,7 @@ class Rehearser:
 
     Attributes:
         n_stream: How many stream images the current minibatches start with.
+        drawn: The buffer positions of the current minibatch.
         batches: Stream batches so far.
     """
 
@@ -42,13 +43,15 @@ class Rehearser:
         self.mode = one_of("mode", mode, MODES)
         at_least(1 if mode == "buffer-only" else 0, replay_size=replay_size)
         at_least(1, fresh=fresh)
+        if mode == "buffer-only" and not store.capacity:
+            raise ValueError("without a buffer, the mode must be 'stream+replay'")
         self.store = store
         self.rehearsals = rehearsals
         self.replay_size = replay_size
         self.fresh = fresh
         self.n_stream = 0
         self.batches = 0
-        self._drawn = torch.empty(0, dtype=torch.long)
+        self.drawn = torch.empty(0, dtype=torch.long)
 
     def updates_for(self, batches: int) -> int:
         """How many updates the next so many stream batches get."""
@@ -61,10 +64,10 @@ class Rehearser:
         """How many images an update asks of the buffer."""
         return stream_batch if self.replay_size is None else self.replay_size
 
-    def largest_update(self, stream_batch: int) -> int:
-        """The most images that one update can hold."""
+    def update_sizes(self, stream_batch: int) -> tuple[int, int]:
+        """The most new images, and the most replayed ones, that one update can hold."""
         new = 0 if self.mode == "buffer-only" else self.fresh or stream_batch
-        return new + min(self.replayed(stream_batch), self.store.capacity)
+        return new, min(self.replayed(stream_batch), self.store.capacity)
 
     def rehearse(
         self, batch: Sequence[Tensor], stream_batch: int, embed: Embed
@@ -81,14 +84,14 @@ class Rehearser:
             self.n_stream = min(self.fresh or count, count)
         arrivals = torch.randperm(count) if 0 < self.n_stream < count else torch.arange(count)
         for turn in range(self.updates_for(1)):
-            self._drawn = torch.randperm(drawable)[: self.replayed(stream_batch)]
+            self.drawn = torch.randperm(drawable)[: self.replayed(stream_batch)]
             if self.n_stream:
                 due = torch.arange(turn * self.n_stream, (turn + 1) * self.n_stream) % count
-                self._drawn = torch.cat([drawable + arrivals[due], self._drawn])
-            yield store[self._drawn]
+                self.drawn = torch.cat([drawable + arrivals[due], self.drawn])
+            yield store[self.drawn]
         store.evict(embed)
         self.batches += 1
 
     def record(self, features: Tensor) -> None:
         """Give the buffer the features of the current minibatch, which are the first rows."""
-        self.store.record(self._drawn, features[: len(self._drawn)])
+        self.store.record(self.drawn, features[: len(self.drawn)])

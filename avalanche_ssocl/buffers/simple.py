@@ -28,3 +28,14 @@ class ReservoirBuffer(Buffer):
 
     def victims(self, count: int, embed: Embed) -> Tensor:
         return torch.from_numpy(self.column("key").numpy().argpartition(count - 1)[:count])
+
+
+class NoBuffer(Buffer):
+    """Keeps nothing: each batch is gone once it has been learned from."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self.capacity = 0
+
+    def victims(self, count: int, embed: Embed) -> Tensor:
+        return torch.arange(count)

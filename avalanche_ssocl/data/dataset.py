@@ -195,6 +195,27 @@ class ImageData:
 
         return replace(self, train=kept(self.train), test=self.test and kept(self.test))
 
+    def in_experiences(self, count: int, seed: int) -> "ImageData":
+        """Stream the classes in ``count`` random groups, as near equal in number as they can be."""
+        self.require_labels("experiences")
+        if not 1 <= count <= len(self.classes):
+            raise ValueError(
+                f"experiences must lie between 1 and {self.name}'s {len(self.classes)} classes,"
+                f" got {count}"
+            )
+        places = np.random.default_rng(seed).permutation(len(self.classes))
+        groups = (places * count // len(self.classes)).tolist()
+        return replace(self, groups=groups, halved=None, group_size=None)
+
+    def split_validation(self, share: float) -> tuple["ImageData", ImageSet]:
+        """This data without that share of its training images, and those images."""
+        if not 0 < share < 1:
+            raise ValueError(f"validation must be a share between 0 and 1, got {share}")
+        self.require_labels("validation")
+        split = self.hold_out(max(1, round(share * len(self.train))))
+        assert split.test is not None
+        return replace(self, train=split.train), split.test
+
     def by_class(self) -> "ImageData":
         """Stream class by class, ignoring superclasses and other groups."""
         return replace(self, groups=None, halved=None, group_size=None) if self.groups else self

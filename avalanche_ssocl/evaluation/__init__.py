@@ -1,6 +1,11 @@
 """Metrics for Avalanche's evaluator. Labels are used here and nowhere in a label-free learner."""
 
-from avalanche_ssocl.evaluation.accuracy import KNNAccuracy, OnlineAccuracy, SmallBankAccuracy
+from avalanche_ssocl.evaluation.accuracy import (
+    KNNAccuracy,
+    LinearAccuracy,
+    OnlineAccuracy,
+    SmallBankAccuracy,
+)
 from avalanche_ssocl.evaluation.csv_logger import MetricsCSVLogger
 from avalanche_ssocl.evaluation.defaults import (
     default_evaluator,
@@ -22,6 +27,7 @@ __all__ = [
     "GradientSimilarity",
     "KNNAccuracy",
     "KNNProbe",
+    "LinearAccuracy",
     "LossTerms",
     "MetricsCSVLogger",
     "OnlineAccuracy",

@@ -13,6 +13,7 @@ from avalanche_ssocl.evaluation.base import (
 from avalanche_ssocl.heads import knn
 from avalanche_ssocl.heads.tally import ClassTally
 from avalanche_ssocl.heads.tasks import MOST_CLASSES, share_labels
+from avalanche_ssocl.learning.linear_probe import LinearProbe
 from avalanche_ssocl.learning.probe import KNNProbe
 from avalanche_ssocl.learning.roles import LabelFree, SinglePass
 from avalanche_ssocl.models import Features
@@ -70,6 +71,8 @@ class KNNAccuracy(StreamMetric):
         feature_layer: Read this layer's output instead.
     """
 
+    name = "KNN"
+
     def __init__(
         self,
         bank: Any,
@@ -107,8 +110,21 @@ class KNNAccuracy(StreamMetric):
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         """Emit the values."""
         self._embed = None
-        values = {"KNN_Top1": self.tally.accuracy(), "KNN_Top5": self.tally.accuracy(top5=True)}
+        values = {
+            f"{self.name}_Top1": self.tally.accuracy(),
+            f"{self.name}_Top5": self.tally.accuracy(top5=True),
+        }
         return self.emit(strategy, values) if self.tally.rows else []
+
+
+class LinearAccuracy(KNNAccuracy):
+    """``Linear_Top1`` and ``Linear_Top5`` for any strategy, by a `LinearProbe` on its features."""
+
+    name = "Linear"
+
+    def __init__(self, bank: Any, validation: Any = None, feature_layer: str | None = None) -> None:
+        super().__init__(bank, feature_layer)
+        self.probe = LinearProbe(bank, validation)
 
 
 class SmallBankAccuracy(StreamMetric):

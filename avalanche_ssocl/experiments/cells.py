@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from avalanche_ssocl import __version__
 from avalanche_ssocl.data.catalogue import is_video
 from avalanche_ssocl.experiments.grid import Cell
 from avalanche_ssocl.experiments.inputs import DataChoice, encoder_digest
 from avalanche_ssocl.experiments.method_choice import choose_method
+from avalanche_ssocl.methods import METHODS
 from avalanche_ssocl.models.storage import encoder_is_intact, load_encoder
 from avalanche_ssocl.runtime.choices import RUN_SETTINGS
 from avalanche_ssocl.runtime.formats import read_result
@@ -26,6 +28,8 @@ def _has_todays_settings(arguments: dict[str, Any], result: dict[str, Any]) -> b
     config = result["config"]
     if "format" not in config:  # A run of format 1 keeps the defaults of its time.
         return True
+    if config.get("protocol"):  # Its defaults depend on the network, so its command must say.
+        return config["method"] in METHODS and result["versions"]["avalanche-ssocl"] == __version__
     given = method.strategy.for_order.get(config["order"], {}) | method.settings
     given |= {"train_mb_size": config["batch_size"], "evaluator": None}
     for name, value in method.strategy(**given).arguments.items():

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from avalanche_ssocl.experiments.options import check_options, refuse_unused
+from avalanche_ssocl.experiments.options import BATCH_SIZE, check_options, refuse_unused
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.methods import METHODS
 from avalanche_ssocl.runtime.plugging import check_name
 
@@ -38,7 +39,10 @@ def run(
     seed: int = 0,
     order: str = "seq",
     class_order_seed: int | None = None,
-    batch_size: int = 100,
+    protocol: str | None = None,
+    experiences: int | None = None,
+    validation: float | None = None,
+    batch_size: int | None = None,
     max_batches: int | None = None,
     frame_stride: int | None = None,
     encoder: str | Path | None = None,
@@ -55,6 +59,7 @@ def run(
     mcc_as_printed: bool = False,
     settings: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
+    probe: str | None = None,
     bank_size: int | None = None,
     knn_k: int | None = None,
     knn_temperature: float | None = None,
@@ -87,10 +92,13 @@ def run(
     chosen, moved = choose_method(given)
     if moved:  # They were settings, and are arguments of this function.
         return run(**given | moved)
+    stream: dict[str, Any] = {"batch_size": BATCH_SIZE, "experiences": None, "validation": None}
+    stream |= PROTOCOLS[protocol].options if protocol else {}
+    stream |= {name: given[name] for name in stream if given[name] is not None}
     return run_stream(
         chosen,
         DataChoice(data, root, per_class, image_size, framing, holdout, test_size, unlabelled),
-        StreamChoice(order, batch_size, max_batches, frame_stride, seed, class_order_seed),
+        StreamChoice(order, max_batches, frame_stride, seed, class_order_seed, protocol, **stream),
         Scoring(eval_every, bank_size, gradients),
         out,
         encoder=encoder,

@@ -13,7 +13,6 @@ from avalanche_ssocl.experiments.cells import data_of
 from avalanche_ssocl.experiments.commands import COMMANDS
 from avalanche_ssocl.experiments.grid import Cell
 from avalanche_ssocl.experiments.inputs import DataChoice
-from avalanche_ssocl.experiments.options import defaults_of
 from avalanche_ssocl.experiments.pretrain import Schedule
 from avalanche_ssocl.runtime.formats import read_result
 
@@ -89,9 +88,11 @@ class Estimator:
             result = COMMANDS["run"](**arguments | sample | {"max_batches": batches, "out": out})
             if result["train_seconds"] > SLOW_SECONDS:
                 break
-        batch_size = (defaults_of(COMMANDS["run"]) | arguments)["batch_size"]
-        total = _shorter(arguments.get("max_batches"), math.ceil(len(data.train) / batch_size))
+        config = result["config"]
+        streamed = len(data.train) * (1 - (config["validation"] or 0))
+        total = _shorter(arguments.get("max_batches"), math.ceil(streamed / config["batch_size"]))
         evaluations = 2 + (total - 1) // arguments.get("eval_every", total)
+        evaluations += (config["experiences"] or 1) - 1
         training = result["train_seconds"] / max(1, result["batches"]) * total
         return out, training + evaluations * self._scoring_seconds(arguments, data, result)
 

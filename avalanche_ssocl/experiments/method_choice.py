@@ -14,7 +14,8 @@ from avalanche_ssocl.strategies.base import StreamStrategy
 from avalanche_ssocl.strategies.settings import WIRING, Depends
 
 _SHORTCUTS = FLAGS | {
-    name: name for name in ("replay_size", "readout", "mcc_as_printed", "knn_k", "knn_temperature")
+    name: name
+    for name in ("replay_size", "readout", "mcc_as_printed", "probe", "knn_k", "knn_temperature")
 }
 """The options that stand for a constructor argument."""
 _SHORTCUTS["augment"] = "transform"
@@ -91,7 +92,8 @@ def choose_method(options: Mapping[str, Any]) -> tuple[MethodChoice, dict[str, A
         if default is inspect.Parameter.empty and key in settable and key not in settings | own:
             raise ValueError(f"{name} has no default for {key}: give it with --set {key}=VALUE")
     if strategy.needs_labels:
-        unused = {key: options.get(key) for key in ("gradients", "bank_size", "unlabelled")}
+        names = ("gradients", "bank_size", "unlabelled", "protocol", "experiences", "validation")
+        unused = {key: options.get(key) for key in names}
         refuse_unused(f"to {name}", **unused)
     if options.get("encoder") is not None:
         refuse_unused("with --encoder", backbone=own.get("backbone"))

@@ -8,10 +8,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.methods import METHODS, PRETRAINING_METHODS
 from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most, one_of
 from avalanche_ssocl.runtime.choices import BACKBONES, MODES, ORDERS, PRECISIONS
 
+BATCH_SIZE = 100
+"""Imai et al.'s stream batch."""
 _LARGEST = 2**63 - 1
 """The largest count that a tensor can hold."""
 
@@ -63,7 +66,12 @@ _OPTIONS = {
     "seed": _count("seeds the weights, the views and the shuffling", minimum=0),
     "order": Option(ORDERS, "the order of the stream"),
     "class_order_seed": _count("shuffles the order of the classes", minimum=0),
-    "batch_size": _count("images in a stream batch"),
+    "batch_size": _count(f"images in a stream batch (default: {BATCH_SIZE})"),
+    "protocol": Option(
+        tuple(PROTOCOLS), "set the stream, memory, probe and cost as Cignoni et al. 2025 do"
+    ),
+    "experiences": _count("stream so many groups of random classes, and evaluate after each"),
+    "validation": Option(float, "keep this share of the training images for the probe", 0, 1),
     "max_batches": _count("stop after this many stream batches"),
     "frame_stride": _count("take every so many frames of a video"),
     "encoder": Option(str, _ENCODER),
@@ -74,7 +82,7 @@ _OPTIONS = {
     "views": _count("N, the views of each image", 2, LIMITS["views"]),
     "mem_size": _count("M, the buffer's capacity", maximum=LIMITS["mem_size"]),
     "replay_size": _count("images drawn from the buffer for an update", minimum=0),
-    "buffer": Option(("cosine", "reservoir", "random", "fifo", "psa"), "the eviction rule"),
+    "buffer": Option(("cosine", "reservoir", "random", "fifo", "psa", "none"), "the eviction rule"),
     "mode": Option(MODES, "what an update is drawn from"),
     "lr": Option(float, "the learning rate (default: the method's)", minimum=0),
     "readout": Option(("on", "off"), "end the encoder in a fitted readout (default: the method's)"),
@@ -103,6 +111,7 @@ _OPTIONS = {
 _PARTICULAR = {
     "run": {
         "data": Option(str, f"a video file, {_DATASETS}"),
+        "probe": Option(("knn", "linear"), "what scores a label-free method (default: knn)"),
         "encoder": Option(str, f"start from {_ENCODER}"),
     },
     "pretrain": {

@@ -13,9 +13,10 @@ from avalanche_ssocl.data.orders import class_order
 from avalanche_ssocl.experiments.inputs import DataChoice, base_classes
 from avalanche_ssocl.experiments.method_choice import MethodChoice
 from avalanche_ssocl.experiments.options import refuse_unused
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.runtime.console import tell
-from avalanche_ssocl.streams import live_stream, online_benchmark, video_frames
+from avalanche_ssocl.streams import OnlineBenchmark, live_stream, online_benchmark, video_frames
 from avalanche_ssocl.views.framing import CENTRE, WHOLE, Framing, as_framing
 
 
@@ -24,11 +25,14 @@ class StreamChoice:
     """How the images arrive; see `online_benchmark` and `video_frames`."""
 
     order: str
-    batch_size: int
     max_batches: int | None
     frame_stride: int | None
     seed: int
     class_order_seed: int | None
+    protocol: str | None
+    batch_size: int
+    experiences: int | None
+    validation: float | None
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Plan:
     test_stream: Any = None
     base: ImageData | None = None
     """The encoder's pre-training classes, for the learners that initialise on them."""
+    benchmark: OnlineBenchmark | None = None
+    """Its ``data`` leaves out any validation images, which `data` includes."""
     damaged: dict[str, str] = field(default_factory=dict)
     """A video's packets that could not be decoded."""
 
@@ -62,6 +68,9 @@ def _video_plan(
         holdout=images.holdout,
         test_size=images.test_size,
         class_order_seed=stream.class_order_seed,
+        protocol=stream.protocol,
+        experiences=stream.experiences,
+        validation=stream.validation,
         order=stream.order not in ("seq", "temporal"),
     )
     stride = stream.frame_stride or 1
@@ -110,6 +119,10 @@ def make_plan(
         base = base_classes(encoder, data)
         rest = [c for c in class_order(len(data.classes), stream.class_order_seed) if c not in base]
         classes = base + rest if method.strategy.streams_base else rest
+    experiences = stream.experiences
+    if stream.protocol and experiences == PROTOCOLS[stream.protocol].options["experiences"]:
+        data.require_labels(f"--protocol {stream.protocol}")
+        experiences = min(experiences or 1, len(data.classes))  # It may have fewer classes.
     benchmark = online_benchmark(
         data,
         stream.order,
@@ -117,6 +130,8 @@ def make_plan(
         stream.seed,
         class_order_seed=stream.class_order_seed,
         classes=classes,
+        experiences=experiences,
+        validation=stream.validation,
     )
     batches = benchmark.train_stream[: stream.max_batches]
     return Plan(
@@ -127,4 +142,5 @@ def make_plan(
         data,
         benchmark.test_stream if data.test else None,
         data.only(base) if base else None,
+        benchmark,
     )

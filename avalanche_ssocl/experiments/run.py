@@ -15,6 +15,7 @@ from avalanche_ssocl.experiments.job import complete
 from avalanche_ssocl.experiments.method_choice import MethodChoice
 from avalanche_ssocl.experiments.options import refuse_unused
 from avalanche_ssocl.experiments.plans import Plan, StreamChoice, make_plan
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.experiments.stream_job import StreamJob
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import resolve_device
@@ -45,7 +46,9 @@ def _wiring(
         wiring["cache"] = inputs.open_cache(cache) or False
         metrics = [evaluation.OnlineAccuracy(per_class=True), evaluation.OnlineForgetting()]
     else:
-        wiring["knn_bank"] = plan.data and balanced_sample(plan.data.train, scoring.bank_size)
+        if plan.benchmark is not None:
+            wiring["knn_bank"] = balanced_sample(plan.benchmark.data.train, scoring.bank_size)
+            wiring["validation"] = plan.benchmark.validation
         wiring |= {"image_size": plan.size, "framing": plan.framing}
         metrics = evaluation.diagnostic_metrics(scoring.gradients)
         metrics.append(evaluation.SmallBankAccuracy())
@@ -53,13 +56,23 @@ def _wiring(
     return wiring | {"evaluator": evaluation.make_evaluator(*metrics, loggers=loggers)}
 
 
-def _settings_config(method: MethodChoice, strategy: StreamStrategy) -> dict[str, Any]:
+def _protocol_settings(method: MethodChoice, stream: StreamChoice) -> dict[str, Any]:
+    """The method's defaults under the stream's protocol, but for K."""
+    protocol = PROTOCOLS[str(stream.protocol)]
+    mode = (method.strategy.defaults() | method.settings)["mode"]
+    replayed = protocol.replayed + (stream.batch_size if mode == "buffer-only" else 0)
+    return protocol.settings | {"replay_size": replayed} | method.strategy.for_protocol
+
+
+def _settings_config(
+    method: MethodChoice, strategy: StreamStrategy, in_protocol: bool
+) -> dict[str, Any]:
     """The settings in effect, and under ``set`` those that the user moved off their defaults."""
     settings, defaults = strategy.settings, method.strategy.defaults()
     changed = {
         name: settings[name]
         for name in method.settings
-        if settings[name] != as_data(strategy.resolve(defaults[name]))
+        if in_protocol or settings[name] != as_data(strategy.resolve(defaults[name]))
     }
     flags = {flag: settings.get(name) for flag, name in FLAGS.items()}
     return flags | {"settings": settings, "set": changed}
@@ -81,6 +94,8 @@ def run_stream(
     """Carry out, resume or recall a run, and return its result."""
     first_release = began_in_first_release(out)
     defaults = method.strategy.for_order.get(stream.order, {})
+    if stream.protocol is not None:
+        defaults = defaults | _protocol_settings(method, stream)
     stored = read_config(Path(out)) or {}
     if first_release and (stored["command"], stored.get("method")) == ("run", method.name):
         defaults = first_defaults(stored)  # It ends with the defaults that it began with.
@@ -107,7 +122,10 @@ def run_stream(
             seed=stream.seed,
             **arguments,
         )
-        config |= _settings_config(method, strategy)
+        if stream.protocol is not None and "rehearsals" not in method.settings:
+            budget = PROTOCOLS[stream.protocol].passes_per_image * stream.batch_size
+            strategy.reconstruct({"rehearsals": budget / strategy.passes_per_update()})
+        config |= _settings_config(method, strategy, stream.protocol is not None)
         log.info("%s at %d px, on %s in %s", plan.framing, plan.size, place, strategy.precision)
         return complete(
             StreamJob(strategy, plan, scoring.eval_every), out, config, checkpoint_every

@@ -91,10 +91,12 @@ class StreamJob(Training):
         self.train_seconds += self._lap()
 
     def steps(self) -> Iterator[dict[str, float]]:
+        boundaries = self.plan.benchmark.boundaries if self.plan.benchmark else ()
         self._lap()
         for experience in self.plan.stream_from(self.step):
             self.strategy.train(experience)
-            if self.eval_every and self.step % self.eval_every == 0 and self.step != self.length:
+            periodic = self.eval_every and self.step % self.eval_every == 0
+            if (periodic or self.step in boundaries) and self.step != self.length:
                 self._evaluate()
             self._note_skipped()
             self.train_seconds += self._lap()

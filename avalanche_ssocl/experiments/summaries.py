@@ -9,8 +9,12 @@ def describe_run(result: dict[str, Any], out: str | Path) -> str:
     """A run's result in a few lines."""
     text = f"{result['images']:,} images in {result['train_seconds']:.1f} s"
     if result["top1"] is not None:
-        measure = "k-NN top-1" if result["bank_size"] else "top-1"
+        probe = "linear" if result["settings"].get("probe") == "linear" else "k-NN"
+        measure = f"{probe} top-1" if result["bank_size"] else "top-1"
         text += f"; {measure} {result['top1_before']:.2f}% before, {result['top1']:.2f}% after"
+    if result["config"].get("experiences") and result["top1_mean"] is not None:
+        text += f", {result['top1_mean']:.2f}% on average"
+        text += f"; {result['backward_passes']:,} backward passes"
     if result["skipped_images"]:
         text += f"\n{result['skipped_images']} unreadable images were skipped: see result.json"
     return f"{text}\nwrote {Path(out, 'result.json')}"

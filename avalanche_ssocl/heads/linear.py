@@ -1,5 +1,7 @@
 """The offline linear probes: softmax regression on frozen ``(n, dim)`` features."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,6 +15,14 @@ FEW_IMAGES_PENALTY = 1e-2
 """For classes that are too small to leave any image out."""
 VALIDATION_SHARE = 5
 """One training image in so many chooses the penalty."""
+
+# These are Cignoni et al.'s.
+ADAM_LR = 0.05
+ADAM_LEAST_LR = 1e-4
+ADAM_EPOCHS = 100
+ADAM_PATIENCE = 5
+ADAM_SLOWDOWN = 3
+
 _ITERATIONS = 200
 _TOLERANCE = 1e-5
 _BLOCK_VALUES = 2**24
@@ -137,3 +147,33 @@ def fit_linear_probe(
                 F.cross_entropy(probe(features[rows]), labels[rows]).backward()
                 optimizer.step()
     return probe.requires_grad_(False)
+
+
+@torch.enable_grad()
+def fit_validated_probe(
+    train: tuple[Tensor, Tensor], validation: tuple[Tensor, Tensor], n_classes: int
+) -> nn.Linear:
+    """Cignoni et al.'s probe, on two pairs of features and labels: Adam in batches of 256.
+
+    The rate falls whenever validation accuracy stalls, and the best epoch's weights are kept.
+    """
+    features, labels = train
+    probe = nn.Linear(features.shape[1], n_classes, device=features.device)
+    optimizer = torch.optim.Adam(probe.parameters(), ADAM_LR, fused=True)
+    (group,) = optimizer.param_groups
+    best, most_right, stalled = probe, -1, 0
+    for _ in range(ADAM_EPOCHS):
+        for rows in torch.randperm(len(labels)).to(features.device).split(_BATCH):
+            optimizer.zero_grad()
+            F.cross_entropy(probe(features[rows]), labels[rows]).backward()
+            optimizer.step()
+        right = int((probe(validation[0]).argmax(dim=1) == validation[1]).sum())
+        stalled += 1
+        if right > most_right:
+            best, most_right, stalled = copy.deepcopy(probe), right, 0
+        if stalled == ADAM_PATIENCE:
+            group["lr"] /= ADAM_SLOWDOWN
+            stalled = 0
+        if group["lr"] < ADAM_LEAST_LR:
+            break
+    return best.requires_grad_(False)

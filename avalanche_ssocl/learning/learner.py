@@ -1,7 +1,7 @@
 """An objective with everything that trains it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -24,6 +24,17 @@ from avalanche_ssocl.runtime.device import autocast
 
 READOUT_SAMPLE = 2048
 """The most images that a readout is fitted to. Its cost grows with their cube."""
+
+
+def _buffers_in_use(objective: Objective) -> Iterator[tuple[str, Tensor]]:
+    """Lightly keeps its memory banks in buffers that ``state_dict`` leaves out.
+
+    Beside a bank that is still empty, its other buffers hold uninitialised memory.
+    """
+    for path, module in objective.named_modules():
+        own = dict(module.named_buffers(path, recurse=False))
+        if all(buffer.numel() for buffer in own.values()):
+            yield from own.items()
 
 
 class Learner:
@@ -158,11 +169,9 @@ class Learner:
         with self._guests.joined():
             optimizer = self.optimizer.state_dict()
         weights = self.objective.state_dict()
-        buffers = self.objective.named_buffers()
         state = {
             "objective": weights,
-            # Lightly keeps its memory banks in buffers that state_dict leaves out.
-            "buffers": {name: buffer for name, buffer in buffers if name not in weights},
+            "buffers": {k: v for k, v in _buffers_in_use(self.objective) if k not in weights},
             "optimizer": optimizer,
             "guard": self.guard.state_dict(),
             "updates": self.updates,

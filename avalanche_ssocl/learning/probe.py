@@ -79,11 +79,14 @@ class KNNProbe:
             self.sample.add([images, class_keys(labels[labelled], tasks[labelled])])
             self.sample.evict()
 
-    def _bank_labels(self, labels: Tensor, tested: list[str], classes: ClassNumbers) -> Tensor:
-        """The bank's labels in the test set's numbers. Without names, they share a numbering."""
+    @staticmethod
+    def _in_test_numbers(
+        data: Any, labels: Tensor, tested: list[str], classes: ClassNumbers
+    ) -> Tensor:
+        """Labels of ``data`` in the test set's numbers. Without names, they share a numbering."""
         if not tested:
             return labels
-        known = image_sets(self.bank)[0].source.classes
+        known = image_sets(data)[0].source.classes
         if not known:
             return classes.translate(ClassNumbers(tested).from_values(labels), tested)
         check_test_classes(known, training_names(known, tested).values())
@@ -124,13 +127,24 @@ class KNNProbe:
         if self.bank is None:
             keys = labels  # The sample holds keys.
         else:
-            keys = class_keys(self._bank_labels(labels, tested, classes), tasks)
+            keys = class_keys(self._in_test_numbers(self.bank, labels, tested, classes), tasks)
         self._features = unit(features)
         self._keys = send(keys, features.device)
         self._by_task = share_labels(keys)
         self._width = int(label_of(keys).max()) + 1
         self._samples = {}
+        self._fit(features, embed, batch_size, tested, classes)
         self._identity = identity
+
+    def _fit(
+        self,
+        features: Tensor,
+        embed: Embedder,
+        batch_size: int,
+        tested: list[str],
+        classes: ClassNumbers,
+    ) -> None:
+        """Learn from the bank's new features. A vote has nothing to learn."""
 
     def _voters(self, limit: int | None) -> tuple[Tensor, Tensor]:
         if limit is None:

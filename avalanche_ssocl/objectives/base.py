@@ -54,9 +54,15 @@ class Objective(nn.Module):
         self.encoder = encoder
         self.views = views
         self.head = head
+        self.n_stream = 0
 
     def new_stream_batch(self, n_stream: int) -> None:
         """A stream batch has come, and the next draws start with ``n_stream`` of its images."""
+        self.n_stream = n_stream
+
+    def trained_images(self, new: int, replayed: int) -> int:
+        """How many images' views go through the backward pass, in an update on so many."""
+        return new + replayed
 
     def after_step(self) -> None:
         """The optimiser has stepped. Move any teacher here, so that a refused update leaves it."""

@@ -55,20 +55,27 @@ class TwoViews(Objective):
         h = self.encode(groups, z.shape[1], separately=True, network=self.teacher.encoder.encode)
         return self.project(self.teacher.head, h, separately=True)
 
-    def forward(self, images: Tensor) -> Outcome:
-        if len(images) == 1:  # A variance or a contrast needs two samples.
-            loss, features, terms = self.forward(images.repeat(2, 1, 1, 1))
-            return Outcome(loss, features[:1], terms)
-        groups = self.render(images)
-        h = self.encode(groups, len(images), separately=True)
-        z = self.project(self.head, h, separately=True)
-        if self.predictor is None and self.teacher is None:
-            pairs = [(z[0], z[1])]
+    def projections(self, groups: list[Tensor], batch: int) -> Tensor:
+        """The raw ``(2, batch, dim)`` projections of rendered views."""
+        h = self.encode(groups, batch, separately=True)
+        return self.project(self.head, h, separately=True)
+
+    def outcome(self, groups: list[Tensor], z: Tensor) -> Outcome:
+        """The loss on the projections ``z`` of the views in ``groups``."""
+        one_way = self.predictor is None and self.teacher is None
+        if one_way:
+            left = right = z
         else:
-            p = z if self.predictor is None else self.project(self.predictor, z, separately=True)
-            targets = self._targets(groups, z)
-            pairs = [(p[0], targets[1]), (p[1], targets[0])]
-        with autocast(images.device, "float32"):
-            losses = [self.criterion(left.float(), right.float()) for left, right in pairs]
+            left = z if self.predictor is None else self.project(self.predictor, z, separately=True)
+            right = self._targets(groups, z)
+        if z.shape[1] == 1:  # A variance or a contrast needs two samples.
+            left, right = left.repeat(1, 2, 1), right.repeat(1, 2, 1)
+        pairs = [(left[0], right[1])] if one_way else [(left[0], right[1]), (left[1], right[0])]
+        with autocast(z.device, "float32"):
+            losses = [self.criterion(a.float(), b.float()) for a, b in pairs]
         loss = torch.stack(losses).mean()
         return Outcome(loss, mean_direction(z), {type(self.criterion).__name__: loss})
+
+    def forward(self, images: Tensor) -> Outcome:
+        groups = self.render(images)
+        return self.outcome(groups, self.projections(groups, len(images)))

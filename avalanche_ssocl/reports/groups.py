@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from avalanche_ssocl.experiments.commands import COMMANDS
-from avalanche_ssocl.experiments.options import defaults_of
+from avalanche_ssocl.experiments.options import BATCH_SIZE, defaults_of
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.runtime.choices import RUN_SETTINGS
 from avalanche_ssocl.runtime.first_settings import FLAGS
 from avalanche_ssocl.runtime.formats import read_result
@@ -95,14 +96,14 @@ def _plain(value: Any) -> str:
 def _is_default(group: Group, key: str) -> bool:
     """Whether the user left this option or setting alone."""
     config, value = group.runs[0]["config"], group.protocol.get(key)
+    defaults = defaults_of(COMMANDS[config["command"]])
+    if config["command"] == "run":
+        defaults["batch_size"] = BATCH_SIZE
+        defaults |= PROTOCOLS[config["protocol"]].options if config.get("protocol") else {}
     owner, is_setting, name = key.partition(_SETTING)
     if is_setting and key in group.protocol:
         return name not in (config["encoder_origin"] if owner else config)["set"]
-    return (
-        value is None
-        or value is False
-        or value == defaults_of(COMMANDS[config["command"]]).get(key)
-    )
+    return value is None or value is False or value == defaults.get(key)
 
 
 def _shown(group: Group, keys: Iterable[str]) -> str:

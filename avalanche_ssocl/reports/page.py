@@ -19,12 +19,14 @@ from avalanche_ssocl.runtime.names import as_text
 
 MEASURES = {
     "top1": "Top-1",
+    "top1_mean": "Average",
     "top1_before": "Before",
     "top5": "Top-5",
     "top5_seen_mean": "Mean top-5, seen",
     "top1_bank_1000": "Bank of 1,000",
     "forgetting": "Forgetting",
     "gradient_similarity": "Gradient cosine",
+    "backward_passes": "Backward passes",
     "train_seconds": "Seconds",
 }
 _FORMATS = ("pdf", "png")

@@ -79,6 +79,8 @@ class StreamStrategy(Configured, Template, SinglePass):
     """Whether an encoder's pre-training classes are streamed like any others."""
     for_order: ClassVar[dict[str, dict[str, Any]]] = {}
     """Defaults that `run` changes for a stream order, which a strategy cannot see for itself."""
+    for_protocol: ClassVar[dict[str, Any]] = {}
+    """Settings that the method keeps, where ``--protocol`` would give it others."""
     unmeasured: tuple[type, ...] = stock.PREDICTION_METRICS
     """The stock metrics that need something which its training does not compute."""
 

@@ -4,7 +4,7 @@ Its numbers were tuned on 5,000 images held out of CIFAR-10's training set.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -38,6 +38,8 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         temperature: MCC's tau.
         head_widths: The layers of the projection head.
     """
+
+    for_protocol: ClassVar[dict[str, Any]] = {"replay_size": None}
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """MinRed (Purushwalkam et al. 2022), and SimSiam without a memory."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -57,6 +57,8 @@ class MinRedStrategy(SelfSupervisedStrategy):
 
 class SimSiamStrategy(MinRedStrategy):
     """SimSiam with no memory: each batch is learned once, as in offline training."""
+
+    for_protocol: ClassVar[dict[str, Any]] = {"mem_size": None, "replay_size": None}
 
     def __init__(
         self,

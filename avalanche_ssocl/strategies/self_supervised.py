@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from avalanche_ssocl.buffers import BUFFERS, Buffer, CosineBuffer, Rehearser
 from avalanche_ssocl.buffers.cosine import MOMENTUM
+from avalanche_ssocl.buffers.simple import NoBuffer
 from avalanche_ssocl.data.adapters import image_sets
 from avalanche_ssocl.data.embedding import embed_shared
 from avalanche_ssocl.data.images import UNLABELLED, ImageSet
 from avalanche_ssocl.heads import knn
 from avalanche_ssocl.learning import GentleTuning, Learner
 from avalanche_ssocl.learning.gentle import HELD_SHARE
+from avalanche_ssocl.learning.linear_probe import LinearProbe
 from avalanche_ssocl.learning.probe import KNNProbe
 from avalanche_ssocl.learning.roles import LabelFree
 from avalanche_ssocl.models import Encoder, FastNet
@@ -50,7 +52,9 @@ def _make_buffer(buffer: StoragePolicy | Buffer | str, mem_size: int, momentum: 
         return buffer.store
     if isinstance(buffer, Buffer):
         return buffer
-    kind = BUFFERS[one_of("buffer", buffer, BUFFERS)]
+    if buffer == "none":
+        return NoBuffer()
+    kind = BUFFERS[one_of("buffer", buffer, [*BUFFERS, "none"])]
     return CosineBuffer(mem_size, momentum) if kind is CosineBuffer else kind(mem_size)
 
 
@@ -66,7 +70,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         rehearsals: K, the updates for each stream batch of ``train_mb_size``. It may be a fraction.
         n_views: N, the views of each image.
         mem_size: M, the buffer's capacity.
-        buffer: A name, `Buffer` or `StoragePolicy`.
+        buffer: A name, ``"none"``, a `Buffer` or a `StoragePolicy`.
         buffer_momentum: Alpha, for the cosine buffer.
         mode: ``"buffer-only"`` or ``"stream+replay"``; see `Rehearser`.
         replay_size: Images drawn from the buffer for an update. By default ``train_mb_size``.
@@ -80,6 +84,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         statistics: ``"half"`` or ``"imagenet"``, for a model that brings no normalisation.
         transform: Any Lightly multi-view transform, or ``"lightly"`` for the method's own as one.
         objective: Builds an `Objective` from the encoder and the views.
+        probe: What scores the features: ``"knn"``, or ``"linear"`` for a `LinearProbe`.
+        validation: Labelled images for that linear probe.
         knn_bank: A labelled dataset or stream. See `KNNProbe` for this, ``knn_k`` and
             ``knn_temperature``.
         feature_layer: The layer whose output is the features; see `Features`.
@@ -115,6 +121,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         statistics: str = "half",
         transform: Any = None,
         objective: Callable[[Encoder, Views], Objective] | None = None,
+        probe: str = "knn",
+        validation: Any = None,
         knn_bank: Any = None,
         knn_k: int = knn.K,
         knn_temperature: float = knn.TEMPERATURE,
@@ -128,7 +136,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         at_least(0, lr=None if isinstance(lr, Depends) else lr, head_lr=head_lr)
         at_most(LIMITS["views"], n_views=n_views)
         at_most(LIMITS["image_size"], image_size=image_size)
-        if optimizer is not None and (model is None or "lr" in self.given):
+        if optimizer is not None and (model is None or self.given.get("lr") is not None):
             raise ValueError("with optimizer=, pass its model too, and leave lr out")
         if model is not None and "backbone" in self.given:
             raise ValueError("pass model= or backbone=, and not both")
@@ -151,7 +159,12 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         self.transform = transform
         store = _make_buffer(buffer, mem_size, buffer_momentum)
         self.rehearsal = Rehearser(store, rehearsals, replay_size, mode, fresh)
-        self.probe = KNNProbe(knn_bank, knn_k, knn_temperature)
+        if one_of("probe", probe, ("knn", "linear")) == "linear":
+            self.probe = LinearProbe(knn_bank, validation)
+        else:
+            self.probe = KNNProbe(knn_bank, knn_k, knn_temperature)
+        if readout is True and not store.capacity:
+            raise ValueError("a readout is fitted to the buffer, so it needs one")
         self.loss_terms = {}
         self.learner: Learner | None = None
         usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
@@ -183,6 +196,10 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
         """The optimiser for some parameters or parameter groups, when the user passes none."""
         return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=1e-4, foreach=True)
+
+    def objective_inputs(self) -> tuple[Tensor, ...]:
+        """What the objective takes in the current update."""
+        return (self.mb_x,)
 
     # Assembly
 
@@ -319,8 +336,15 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             check_buffer_fits(store.capacity - len(store), learner.encoder.size, self.device)
             self.model.train()
             with seeded(self.seed, "prepare"):
-                learner.prepare(self.rehearsal.largest_update(self.train_mb_size))
+                learner.prepare(sum(self.rehearsal.update_sizes(self.train_mb_size)))
         return learner
+
+    def passes_per_update(self) -> int:
+        """The views that go through the backward pass in an update, once the buffer is full."""
+        objective = self._built().objective
+        with seeded(self.seed, "prepare"):
+            views = sum(count for count, _ in objective.views.shapes(objective.encoder.size))
+        return views * objective.trained_images(*self.rehearsal.update_sizes(self.train_mb_size))
 
     def updates_for(self, batches: int) -> int:
         return self.rehearsal.updates_for(batches)
@@ -370,7 +394,9 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         self._before_training_iteration()
         self.loss = self._make_empty_loss()
         self._before_forward()
-        step = learner.step(self.mb_x, after_forward=after_forward, after_backward=after_backward)
+        step = learner.step(
+            *self.objective_inputs(), after_forward=after_forward, after_backward=after_backward
+        )
         self.loss_terms = step.terms
         if step.applied:
             self.rehearsal.record(self.mb_output)

@@ -21,6 +21,7 @@ WIRING = (
     "eval_every",
     "peval_mode",
     "knn_bank",
+    "validation",
     "cache",
 )
 """Arguments that connect a strategy to a script. All others are its settings."""
@@ -97,8 +98,10 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         outermost = "given" not in vars(self)
         if outermost:
             self.given, self.arguments = given, {}
+        # The outermost value counts, unless it is None and an inner call says what that meant.
         for name, parameter in parameters.items():
-            self.arguments.setdefault(name, given.get(name, parameter.default))
+            if self.arguments.get(name) is None and (name in given or name not in self.arguments):
+                self.arguments[name] = given.get(name, parameter.default)
         init(self, **given)
         if outermost:
             self.constructed()

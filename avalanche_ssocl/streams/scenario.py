@@ -100,6 +100,8 @@ class OnlineBenchmark(CLScenario):
 
     Attributes:
         data: The images behind it. ``data.train`` serves as a ``knn_bank``.
+        validation: Any training images that were kept out of the stream.
+        boundaries: With ``experiences``, how many batches have come when each of them ends.
     """
 
     train_stream: ImageStream
@@ -107,6 +109,8 @@ class OnlineBenchmark(CLScenario):
 
     def __init__(self, data: ImageData, arrivals: ImageSet, batch_size: int) -> None:
         self.data, self.classes, self.n_classes = data, data.classes, len(data.classes)
+        self.validation: ImageSet | None = None
+        self.boundaries: list[int] = []
         train = ImageStream("train", arrivals, batch_size, self)
         test = ImageStream("test", data.test or data.train[:0], None if data.test else 1, self)
         super().__init__([train, test])
@@ -127,6 +131,8 @@ def online_benchmark(
     classes: Sequence[int] | None = None,
     unlabelled: bool = False,
     framing: Framing | str | None = None,
+    experiences: int | None = None,
+    validation: float | None = None,
 ) -> OnlineBenchmark:
     """Make a single-pass stream, for our strategies and Avalanche's.
 
@@ -146,6 +152,9 @@ def online_benchmark(
         unlabelled: Stream every image in file order, and read no labels.
         framing: ``"whole"`` or ``"centre"``. By default a named dataset's or an encoder's own
             rule, or else the whole frame.
+        experiences: Stream the classes in this many random groups, each shuffled within. The
+            learner is not told where one ends.
+        validation: Keep this share of the training images out of the stream.
 
     Examples:
         >>> benchmark = online_benchmark("synthetic", per_class=25, batch_size=100)
@@ -159,6 +168,14 @@ def online_benchmark(
     images = images.select(holdout, per_class, test_size)
     if not isinstance(data, ImageData):
         tell(images.summary())
+    held = None
+    if validation is not None:
+        images, held = images.split_validation(validation)
+    if experiences is not None:
+        if classes is not None:
+            raise ValueError("classes come one at a time, so leave experiences out")
+        grouping_seed = seed if class_order_seed is None else class_order_seed
+        images = images.in_experiences(experiences, grouping_seed)
     if classes is None:
         classes = class_order(images.n_groups, class_order_seed)
     else:
@@ -166,4 +183,10 @@ def online_benchmark(
         if len(set(classes)) != len(classes) or not set(classes) <= set(range(len(images.classes))):
             raise ValueError(f"classes must be distinct labels below {len(images.classes)}")
     positions = torch.from_numpy(stream_order(images, order, seed, classes))
-    return OnlineBenchmark(images, images.train[positions], batch_size)
+    benchmark = OnlineBenchmark(images, images.train[positions], batch_size)
+    benchmark.validation = held
+    if experiences is not None:
+        groups = torch.tensor(images.groups)[images.train[positions].labels]
+        sizes = groups.bincount(minlength=experiences)[list(classes)]
+        benchmark.boundaries = [math.ceil(end / batch_size) for end in sizes.cumsum(0).tolist()]
+    return benchmark
