@@ -3,17 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from avalanche_ssocl.losses import InvarianceLoss, TCRLoss, tcr
-from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.objectives import MultiCrop, Objective, multicrop
-from avalanche_ssocl.optim import LARS
-from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
-from avalanche_ssocl.views import Recipe, Views, recipes
+from avalanche_ssocl.objectives import multicrop
+from avalanche_ssocl.strategies.ssocl import PatchStrategy
 
 
-class EMPSSLStrategy(SelfSupervisedStrategy):
+class EMPSSLStrategy(PatchStrategy):
     """`SSOCLStrategy` with an invariance term in place of the contrastive one."""
 
     def __init__(
@@ -30,12 +25,3 @@ class EMPSSLStrategy(SelfSupervisedStrategy):
         super().__init__(rehearsals=rehearsals, n_views=n_views, lr=lr, **shared)
         self.terms = {"invariance": (weight, InvarianceLoss()), "tcr": (1.0, TCRLoss(eps_squared))}
         self.head_widths = head_widths
-
-    def make_recipes(self, encoder: Encoder) -> list[Recipe]:
-        return recipes.patches(encoder.size, self.n_views)
-
-    def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        return MultiCrop(encoder, views, self.terms, self.head_widths)
-
-    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
-        return LARS(parameters, lr)

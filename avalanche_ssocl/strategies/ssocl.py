@@ -14,7 +14,23 @@ from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.views import Recipe, Views, recipes
 
 
-class SSOCLStrategy(SelfSupervisedStrategy):
+class PatchStrategy(SelfSupervisedStrategy):
+    """What SSOCL and EMP-SSL share: quarter-area patches, `MultiCrop` and clipped LARS."""
+
+    terms: multicrop.Terms
+    head_widths: Sequence[int]
+
+    def make_recipes(self, encoder: Encoder) -> list[Recipe]:
+        return recipes.patches(encoder.size, self.n_views)
+
+    def make_objective(self, encoder: Encoder, views: Views) -> Objective:
+        return MultiCrop(encoder, views, self.terms, self.head_widths)
+
+    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
+        return LARS(parameters, lr)
+
+
+class SSOCLStrategy(PatchStrategy):
     """Imai et al.'s method with their settings. See `SelfSupervisedStrategy` for other arguments.
 
     Many crops of each image, the MCC and TCR losses, clipped LARS, and a few updates for each
@@ -56,12 +72,3 @@ class SSOCLStrategy(SelfSupervisedStrategy):
         contrast = MCCLoss(temperature, mcc_as_printed)
         self.terms = {"mcc": (weight, contrast), "tcr": (1.0, TCRLoss(eps_squared))}
         self.head_widths = head_widths
-
-    def make_recipes(self, encoder: Encoder) -> list[Recipe]:
-        return recipes.patches(encoder.size, self.n_views)
-
-    def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        return MultiCrop(encoder, views, self.terms, self.head_widths)
-
-    def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
-        return LARS(parameters, lr)
