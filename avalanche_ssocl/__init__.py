@@ -17,8 +17,18 @@ warnings.filterwarnings("ignore", "no QP solver found")
 _FUNCTIONS = {
     "streams": ("online_benchmark", "live_stream", "video_frames"),
     "models": ("load_encoder", "save_encoder"),
-    "experiments.commands": ("run", "pretrain", "evaluate", "embed", "sweep", "report"),
+    "experiments.commands": (
+        "run",
+        "pretrain",
+        "evaluate",
+        "embed",
+        "predict",
+        "export",
+        "sweep",
+        "report",
+    ),
     "strategies.self_supervised": ("SelfSupervisedStrategy",),
+    "learning.classifier": ("load_classifier",),
     "strategies.frozen": ("FrozenStrategy",),
 }
 _HOMES = {name: f"{__name__}.{home}" for home, names in _FUNCTIONS.items() for name in names}
@@ -42,10 +52,13 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from avalanche_ssocl.experiments.commands import embed as embed
     from avalanche_ssocl.experiments.commands import evaluate as evaluate
+    from avalanche_ssocl.experiments.commands import export as export
+    from avalanche_ssocl.experiments.commands import predict as predict
     from avalanche_ssocl.experiments.commands import pretrain as pretrain
     from avalanche_ssocl.experiments.commands import report as report
     from avalanche_ssocl.experiments.commands import run as run
     from avalanche_ssocl.experiments.commands import sweep as sweep
+    from avalanche_ssocl.learning.classifier import load_classifier as load_classifier
     from avalanche_ssocl.models import load_encoder as load_encoder
     from avalanche_ssocl.models import save_encoder as save_encoder
     from avalanche_ssocl.strategies.cla import CLAEStrategy as CLAEStrategy

@@ -13,6 +13,7 @@ from avalanche_ssocl.data.first_release import first_release_table
 from avalanche_ssocl.data.folders import folder_table
 from avalanche_ssocl.data.gtsrb import load_gtsrb
 from avalanche_ssocl.data.imagenet import load_imagenet, load_imagenet100, load_tiny_imagenet
+from avalanche_ssocl.data.listing import holds_only_videos
 from avalanche_ssocl.data.pairs import load_pair
 from avalanche_ssocl.data.places import load_places365
 from avalanche_ssocl.data.sheet import SHEET_SUFFIXES, sheet_table
@@ -45,11 +46,13 @@ def _is_function(data: Any) -> bool:
 
 
 def is_video(data: Any) -> bool:
-    """Whether ``data`` names a file other than a list of labels."""
-    if not isinstance(data, str | Path):
+    """Whether ``data`` names a file other than a list of labels, or a folder of videos."""
+    if not isinstance(data, str | Path) or data in DATASETS:
         return False
     path = Path(data).expanduser()
-    return data not in DATASETS and path.is_file() and path.suffix.lower() not in SHEET_SUFFIXES
+    if path.is_dir():
+        return holds_only_videos(path)
+    return path.is_file() and path.suffix.lower() not in SHEET_SUFFIXES
 
 
 def _read_table(path: Path, unlabelled: bool, first_release: bool) -> Table:
@@ -119,7 +122,9 @@ def load_data(
         found = open_table(printable(path.resolve().name), table, image_size, framing)
     found = replace(found, independent=True) if first_release else found
     keeps_its_test = found.test is not None and (is_named or first_release)
-    return found if keeps_its_test else found.with_fair_test()
+    if keeps_its_test:
+        return found
+    return replace(found.with_fair_test(), spare_test=found.test is None and not is_named)
 
 
 def describe(

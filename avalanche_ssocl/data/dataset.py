@@ -54,6 +54,7 @@ class ImageData:
         shuffle_frames: Whether shuffled orders may take clips apart.
         independent: Whether the images are known to be unrelated stills, as in CIFAR. Any sample
             of them can then be held out.
+        spare_test: Whether the test images were held out only because there were no others.
         unread: Pictures that were found and left out, with the reason.
         notes: What else the `summary` says.
     """
@@ -68,6 +69,7 @@ class ImageData:
     clips: Tensor | None = None
     shuffle_frames: bool = False
     independent: bool = False
+    spare_test: bool = False
     unread: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -185,7 +187,9 @@ class ImageData:
         self, holdout: int | None, per_class: int | None, test_size: int | None = None
     ) -> "ImageData":
         """`hold_out`, if that is asked for, and then `limit`."""
-        return (self if holdout is None else self.hold_out(holdout)).limit(per_class, test_size)
+        as_asked = (holdout, per_class, test_size) != (None, None, None)
+        data = replace(self, spare_test=False) if as_asked else self
+        return (data if holdout is None else data.hold_out(holdout)).limit(per_class, test_size)
 
     def only(self, classes: list[int]) -> "ImageData":
         """Keep the images of some classes, under the same labels."""

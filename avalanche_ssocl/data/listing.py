@@ -15,6 +15,7 @@ from avalanche_ssocl.runtime.names import natural, printable
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _CAMERA_RAW = "raw dng cr2 cr3 crw nef nrw arw srf sr2 raf orf rw2 pef srw x3f 3fr iiq"
 _OTHER_PICTURES = "jxl jxr j2k psd xcf svg eps exr hdr pfm tga pcx ico qoi dds dcm dicom fits nii"
+_VIDEOS = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "wmv", "3gp")
 _UNREAD = dict.fromkeys(_OTHER_PICTURES.split(), "unsupported format: convert it to PNG or JPEG")
 _UNREAD |= dict.fromkeys(_CAMERA_RAW.split(), "unsupported camera raw file: export it as JPEG")
 _UNREAD |= dict.fromkeys(HEIC, "HEIC needs an extra: pip install 'avalanche-ssocl[heic]'")
@@ -27,6 +28,7 @@ class Folder:
     Attributes:
         images: The paths of the images that lie directly in it.
         unread: Pictures directly in it that we do not read, with the reason.
+        videos: The paths of the video files at any depth.
         children: The folders in it that hold pictures, at any depth.
         ignored: How many other files it has at any depth, by kind.
     """
@@ -34,6 +36,7 @@ class Folder:
     path: Path
     images: list[str] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
+    videos: list[str] = field(default_factory=list)
     children: list["Folder"] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
 
@@ -90,7 +93,9 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
         elif extension in _UNREAD:
             folder.unread[entry.path] = _UNREAD[extension]
         else:
+            folder.videos += [entry.path] if extension in _VIDEOS else []
             folder.ignored[f".{printable(extension)}" if dot else "without an extension"] += 1
+    folder.videos.sort(key=natural)
     folder.images = [image for _, image in sorted(images)]
 
     for place in sorted(inside, key=lambda place: natural(place.name)):
@@ -98,6 +103,7 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
             continue
         child = scan(place, above)
         folder.ignored += child.ignored
+        folder.videos += child.videos
         if folder.images and place.name.lower() in THUMBNAILS:
             folder.ignored["thumbnails"] += len(child.all_images())
         elif child.images or child.unread or child.children:
@@ -108,3 +114,17 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
 def image_files(folder: Path) -> list[str]:
     """The image files in ``folder``, and then in its subfolders, in natural order."""
     return scan(folder).all_images()
+
+
+def holds_only_videos(folder: Path) -> bool:
+    """Whether ``folder`` has videos, and no image at any depth. It stops at the first image."""
+    readable, found = set(readable_extensions()), False
+    for place, inside, files in os.walk(folder):
+        inside[:] = [name for name in inside if name[0] != "." and name not in _SYSTEM_FOLDERS]
+        if read_config(Path(place)):  # A run's own pictures are not data.
+            files = [name for name in files if name not in RUN_PICTURES]
+        extensions = {name.rpartition(".")[2].lower() for name in files if name[0] != "."}
+        if extensions & readable:
+            return False
+        found = found or not extensions.isdisjoint(_VIDEOS)
+    return found

@@ -1,7 +1,8 @@
 """The frames of a video file, as a player would show them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from avalanche_ssocl.data.decoding import unavailable
+from avalanche_ssocl.data.listing import scan
 from avalanche_ssocl.runtime.checks import at_least, import_extra
 from avalanche_ssocl.runtime.console import log
 
@@ -51,9 +53,10 @@ def _decoded(container: Any, track: Any, name: str, skipped: dict[str, str]) -> 
     av = import_extra("av", "video")
     number = failed_reads = 0
     latest: int | None = None
+    in_other_files = len(skipped)
 
     def skip(reason: str) -> None:
-        if not skipped:
+        if len(skipped) == in_other_files:
             log.warning("skipping damaged packets of %s, from number %d", name, number)
         skipped[f"{name}, packet {number}"] = f"damaged ({reason})"
 
@@ -73,7 +76,7 @@ def _decoded(container: Any, track: Any, name: str, skipped: dict[str, str]) -> 
         except av.InvalidDataError as error:
             skip(error.strerror)
             failed_reads += 1
-    if number < track.frames and not skipped:
+    if number < track.frames and len(skipped) == in_other_files:
         skip(f"the file should have {track.frames:,} frames")
 
 
@@ -91,29 +94,45 @@ def _as_shown(frame: Any, pixel_aspect: float) -> np.ndarray:
     return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
+def video_files(path: str | Path) -> list[Path]:
+    """The file ``path``, or the videos at any depth of that folder, in natural order."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return [path]
+    return [Path(video) for video in scan(path).videos]
+
+
+def _frames(path: Path, stride: int, skipped: dict[str, str]) -> Iterator[Callable[[], np.ndarray]]:
+    """For every so many frames of a file, a function that gives the frame's pixels."""
+    av = import_extra("av", "video")
+    try:
+        with path.open("rb") as file, av.open(file) as container:
+            if not container.streams.video:
+                raise ValueError(f"{path} has no video track")
+            track = _best_track(container)
+            track.thread_type = "AUTO"
+            frames = _decoded(container, track, path.name, skipped)
+            for frame in islice(frames, 0, None, stride):
+                yield partial(_as_shown, frame, float(track.sample_aspect_ratio or 1))
+    except av.FFmpegError as error:
+        raise ValueError(f"cannot read the video {path}: {error.strerror}") from error
+    except OSError as error:
+        raise unavailable(path, error) from error
+
+
 def video_frames(
     path: str | Path, stride: int = 1, skip: int = 0, skipped: dict[str, str] | None = None
 ) -> Iterator[np.ndarray]:
     """The frames of a video file's best track, upright, as ``(H, W, 3)`` uint8 arrays.
 
     Args:
-        path: The file.
-        stride: Take every so many frames.
+        path: The file, or a folder whose videos follow one another in natural order.
+        stride: Take every so many frames of each.
         skip: Leave out the first so many of those.
         skipped: A dictionary that receives each damaged packet, with the reason.
     """
     at_least(1, frame_stride=stride)
-    av = import_extra("av", "video")
-    try:
-        with Path(path).expanduser().open("rb") as file, av.open(file) as container:
-            if not container.streams.video:
-                raise ValueError(f"{path} has no video track")
-            track = _best_track(container)
-            track.thread_type = "AUTO"
-            frames = _decoded(container, track, Path(path).name, {} if skipped is None else skipped)
-            for frame in islice(frames, skip * stride, None, stride):
-                yield _as_shown(frame, float(track.sample_aspect_ratio or 1))
-    except av.FFmpegError as error:
-        raise ValueError(f"cannot read the video {path}: {error.strerror}") from error
-    except OSError as error:
-        raise unavailable(path, error) from error
+    damaged = {} if skipped is None else skipped
+    frames = (frame for file in video_files(path) for frame in _frames(file, stride, damaged))
+    for pixels in islice(frames, skip, None):
+        yield pixels()

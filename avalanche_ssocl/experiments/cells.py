@@ -7,6 +7,7 @@ from avalanche_ssocl import __version__
 from avalanche_ssocl.data.catalogue import is_video
 from avalanche_ssocl.experiments.grid import Cell
 from avalanche_ssocl.experiments.inputs import DataChoice, encoder_digest
+from avalanche_ssocl.experiments.job import saved_an_encoder
 from avalanche_ssocl.experiments.method_choice import choose_method
 from avalanche_ssocl.methods import METHODS
 from avalanche_ssocl.models.storage import encoder_is_intact, load_encoder
@@ -28,12 +29,12 @@ def _has_todays_settings(arguments: dict[str, Any], result: dict[str, Any]) -> b
     config = result["config"]
     if "format" not in config:  # A run of format 1 keeps the defaults of its time.
         return True
-    if config.get("protocol"):  # Its defaults depend on the network, so its command must say.
+    if config.get("protocol") or config.get("continue_from"):  # These bring other defaults.
         return config["method"] in METHODS and result["versions"]["avalanche-ssocl"] == __version__
     given = method.strategy.for_order.get(config["order"], {}) | method.settings
     given |= {"train_mb_size": config["batch_size"], "evaluator": None}
     for name, value in method.strategy(**given).arguments.items():
-        value = as_data(choose(value, result["image_size"], config["encoder"] is not None))
+        value = as_data(choose(value, result["image_size"], result.get("pretrained", False)))
         stored = result["settings"].get(name)
         settled = stored is not None and value not in (None, "auto") and name not in RUN_SETTINGS
         if settled and stored != value:
@@ -77,11 +78,11 @@ class CellChecker:
             if result is None or result["config"]["data_digest"] != digest:
                 return False
             stored = result["config"].get("encoder_digest")
-            if stored is not None and stored != self._encoder_digest(str(arguments["encoder"])):
+            source = arguments.get("encoder") or arguments.get("continue_from")
+            if stored is not None and stored != self._encoder_digest(str(source)):
                 return False
         except (OSError, ValueError):
             return False
         if cell.command == "run" and not _has_todays_settings(arguments, result):
             return False
-        saves_encoder = "skipped_updates" in result
-        return not saves_encoder or encoder_is_intact(arguments["out"])
+        return not saved_an_encoder(result) or encoder_is_intact(arguments["out"])

@@ -43,6 +43,8 @@ def _add_options(parser: argparse.ArgumentParser, command: Any) -> None:
         needs_out = name == "out" and command is not COMMANDS["demo"]
         required = default is inspect.Parameter.empty or needs_out
         shown = f" (default: {default})" if not required and default not in (None, "") else ""
+        if name == "method" and command is COMMANDS["run"]:  # --continue-from can stand for it.
+            required, shown = False, ""
         spec: dict[str, Any] = {"required": required, "help": option.help + shown}
         if option.kind is bool:
             spec = {"action": "store_true", "help": option.help}
@@ -84,6 +86,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     """Read and check a command line. Returns the command's name, and its function's arguments."""
     options = vars(_parser().parse_args(arguments))
     name = options.pop("command")
+    if name == "run":
+        options.setdefault("method", None)
     if "set" in options:
         options["settings"] = dict(options.pop("set"))
     check_options(COMMANDS[name], options, flag)

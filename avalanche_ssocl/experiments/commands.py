@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    method: str | type,
+    method: str | type | None,
     data: Any,
     out: str | Path,
     *,
@@ -46,6 +46,7 @@ def run(
     max_batches: int | None = None,
     frame_stride: int | None = None,
     encoder: str | Path | None = None,
+    continue_from: str | Path | None = None,
     backbone: str | None = None,
     rehearsals: float | None = None,
     views: int | None = None,
@@ -76,32 +77,41 @@ def run(
 
     Args:
         method: One of our names, ``"package.module:Class"``, or a strategy class.
-        data: A video file, or as for `online_benchmark`.
+        continue_from: A finished run, which brings its network, its settings and all that it
+            learned. ``method`` may then be ``None``.
+        data: A video file, a folder of them, or as for `online_benchmark`.
         settings: Any arguments of the method's constructor, as ``--set`` gives them. Those that
             are also arguments here may be given either way.
     """
     given = dict(locals())
     check_options(run, given)
+    if method is None and continue_from is None:
+        raise ValueError("--method is required, unless --continue-from names a run")
     if isinstance(method, str):  # A misspelt name is refused before seconds of imports.
         check_name("method", method, METHODS)
+    from avalanche_ssocl.experiments.continuing import EarlierRun
     from avalanche_ssocl.experiments.inputs import DataChoice
     from avalanche_ssocl.experiments.method_choice import choose_method
     from avalanche_ssocl.experiments.plans import StreamChoice
     from avalanche_ssocl.experiments.run import Scoring, run_stream
 
-    chosen, moved = choose_method(given)
+    earlier = None if continue_from is None else EarlierRun.open(continue_from, out)
+    decided = given | earlier.options(given) if earlier else given
+    chosen, moved = choose_method(decided | {"encoder": encoder})
     if moved:  # They were settings, and are arguments of this function.
         return run(**given | moved)
+    image_size = decided["image_size"]
     stream: dict[str, Any] = {"batch_size": BATCH_SIZE, "experiences": None, "validation": None}
     stream |= PROTOCOLS[protocol].options if protocol else {}
-    stream |= {name: given[name] for name in stream if given[name] is not None}
+    stream |= {name: decided[name] for name in stream if decided[name] is not None}
     return run_stream(
         chosen,
         DataChoice(data, root, per_class, image_size, framing, holdout, test_size, unlabelled),
         StreamChoice(order, max_batches, frame_stride, seed, class_order_seed, protocol, **stream),
         Scoring(eval_every, bank_size, gradients),
         out,
-        encoder=encoder,
+        encoder=decided["encoder"],
+        earlier=earlier,
         cache=cache,
         checkpoint_every=checkpoint_every,
         device=device,
@@ -239,6 +249,36 @@ def embed(
     return write_features(encoder, Path(data), Path(out), image_size, framing, device, precision)
 
 
+def predict(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    frame_stride: int | None = None,
+    device: str | torch.device | None = None,
+    precision: str = "auto",
+) -> dict[str, Any]:
+    """Label a folder of images or a video with a run's classifier.
+
+    It writes the CSV file ``out``, and returns its ``rows`` and the files that were ``skipped``.
+    """
+    check_options(predict, locals())
+    from avalanche_ssocl.experiments.predict import write_predictions
+
+    return write_predictions(Path(model), Path(data), Path(out), frame_stride, device, precision)
+
+
+def export(model: str | Path, out: str | Path) -> str:
+    """Write an encoder or a whole classifier for ONNX or torch.export.
+
+    It returns which of the two it was. The file takes ``(batch, 3, H, W)`` uint8 images.
+    """
+    check_options(export, locals())
+    from avalanche_ssocl.experiments.export import write_program
+
+    return write_program(str(model), Path(out))
+
+
 def sweep(grid: str | Path, out: str | Path, *, shard: str = "1/1", dry_run: bool = False) -> None:
     """Run a grid of experiments.
 
@@ -284,6 +324,8 @@ COMMANDS: dict[str, Any] = {
     "pretrain": pretrain,
     "eval": evaluate,
     "embed": embed,
+    "predict": predict,
+    "export": export,
     "sweep": sweep,
     "report": report,
 }

@@ -1,5 +1,6 @@
 """What commands share: opening encoders and data, and saying what a run was made from."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from avalanche_ssocl.data.catalogue import describe
 from avalanche_ssocl.data.classes import training_names
 from avalanche_ssocl.data.content import VIDEO_PIECES, file_key
 from avalanche_ssocl.data.first_release import names_digest
+from avalanche_ssocl.data.video import video_files
 from avalanche_ssocl.models import Encoder, load_encoder
 from avalanche_ssocl.models.cache import FeatureCache, default_cache_path, weights_digest
 from avalanche_ssocl.runtime.console import tell
@@ -39,11 +41,11 @@ class DataChoice:
         return found.select(self.holdout, self.per_class, self.test_size)
 
     def digest(self, images: ImageData | None) -> str:
-        """A hash of the content of ``images``, or of the video if there are none."""
+        """A hash of the content of ``images``, or of the videos if there are none."""
         if images is not None:
             return images.digest()
-        key = file_key(str(Path(self.data).expanduser()), VIDEO_PIECES)
-        return key.to_bytes(8, "little", signed=True).hex()[:12]
+        keys = [file_key(str(file), VIDEO_PIECES) for file in video_files(self.data)]
+        return hashlib.sha256(repr(keys).encode()).hexdigest()[:12]
 
     def config(self, images: ImageData | None, first_release: bool) -> dict[str, Any]:
         """Its entries of ``config.json``, with a hash that notices changed images."""

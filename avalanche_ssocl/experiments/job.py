@@ -36,7 +36,6 @@ class Training(Job):
 
     length: int | None
     """Its number of steps, if that is known."""
-    saves_encoder = True
 
     @property
     @abstractmethod
@@ -87,6 +86,13 @@ def _train(job: Training, folder: RunFolder, progress: bool) -> int:
     return first
 
 
+def saved_an_encoder(result: dict[str, Any]) -> bool:
+    """Whether the run of ``result`` wrote one. In format 1, those that learned labels did not."""
+    if result["format"] == 1:
+        return "skipped_updates" in result
+    return bool(result["config"]["command"] != "eval")
+
+
 def _save_encoder(job: Training, folder: RunFolder) -> None:
     encoder = job.finished_encoder()
     folder.on_first_rank(lambda: save_encoder(encoder, folder.path))
@@ -118,16 +124,15 @@ def complete(
         result = distributed.collect(read_result(folder.path))[0]
         if result is not None:
             log.info("%s is already finished", folder.path)
-            has_encoder = isinstance(job, Training) and job.saves_encoder
-            if has_encoder and not distributed.collect(encoder_is_intact(folder.path))[0]:
-                assert isinstance(job, Training)
+            is_intact = distributed.collect(encoder_is_intact(folder.path))[0]
+            if isinstance(job, Training) and saved_an_encoder(result) and not is_intact:
                 _restore_encoder(job, folder, result)
             return result
         outcome = {}
         if isinstance(job, Training):
             outcome["resumed_from"] = _train(job, folder, progress)
         outcome |= job.finish(folder)
-        if isinstance(job, Training) and job.saves_encoder:
+        if isinstance(job, Training):
             _save_encoder(job, folder)
         result = result_header(config, job.device, job.precision) | outcome
         folder.on_first_rank(lambda: write_json(folder.path / "result.json", result))

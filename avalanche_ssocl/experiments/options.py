@@ -75,6 +75,7 @@ _OPTIONS = {
     "max_batches": _count("stop after this many stream batches"),
     "frame_stride": _count("take every so many frames of a video"),
     "encoder": Option(str, _ENCODER),
+    "continue_from": Option(str, "carry on a finished run, with its settings, on new data"),
     "backbone": Option(BACKBONES, "the untrained network (default: the method's)"),
     "rehearsals": Option(
         float, "K, the updates for each stream batch; may be a fraction", 0.01, LIMITS["rehearsals"]
@@ -110,7 +111,7 @@ _OPTIONS = {
 }
 _PARTICULAR = {
     "run": {
-        "data": Option(str, f"a video file, {_DATASETS}"),
+        "data": Option(str, f"a video file or a folder of them, {_DATASETS}"),
         "probe": Option(("knn", "linear"), "what scores a label-free method (default: knn)"),
         "encoder": Option(str, f"start from {_ENCODER}"),
     },
@@ -127,6 +128,15 @@ _PARTICULAR = {
     "embed": {
         "data": Option(str, "a folder of images, searched at any depth"),
         "out": Option(str, "the .npz file to write, with features and paths"),
+    },
+    "predict": {
+        "model": Option(str, "the output folder of a run that learned labels"),
+        "data": Option(str, "a folder of images or of videos, searched at any depth, or a video"),
+        "out": Option(str, "the .csv file to write"),
+    },
+    "export": {
+        "model": Option(str, f"a labelled run's folder for its classifier; or {_ENCODER}"),
+        "out": Option(str, "the .onnx or .pt2 file to write"),
     },
     "demo": {"out": Option(str, "the output folder (default: runs/demo-NAME)")},
     "sweep": {"out": Option(str, "the folder for every run")},

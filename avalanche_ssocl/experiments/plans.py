@@ -6,10 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from avalanche_ssocl.data import ImageData
+from avalanche_ssocl.data import ImageData, ImageSet
 from avalanche_ssocl.data.catalogue import is_video
 from avalanche_ssocl.data.embedding import refuse_trained_on
 from avalanche_ssocl.data.orders import class_order
+from avalanche_ssocl.data.video import video_files
+from avalanche_ssocl.experiments.continuing import EarlierRun
 from avalanche_ssocl.experiments.inputs import DataChoice, base_classes
 from avalanche_ssocl.experiments.method_choice import MethodChoice
 from avalanche_ssocl.experiments.options import refuse_unused
@@ -49,6 +51,7 @@ class Plan:
     """The encoder's pre-training classes, for the learners that initialise on them."""
     benchmark: OnlineBenchmark | None = None
     """Its ``data`` leaves out any validation images, which `data` includes."""
+    streamed: ImageSet | None = None
     damaged: dict[str, str] = field(default_factory=dict)
     """A video's packets that could not be decoded."""
 
@@ -81,7 +84,8 @@ def _video_plan(
     size = first.image_set.read().x.shape[-1]
 
     taken = "every frame" if stride == 1 else f"one frame in {stride}"
-    tell(f"{Path(images.data).name}: {taken}, without labels")
+    count = len(video_files(images.data))
+    tell(f"{Path(images.data).name}: {taken}{f' of {count} videos' * (count > 1)}, without labels")
     usual = CENTRE if first_release else WHOLE
     framing = encoder.framing if encoder else as_framing(images.framing) or usual
     damaged: dict[str, str] = {}
@@ -100,6 +104,7 @@ def make_plan(
     stream: StreamChoice,
     encoder: Encoder | None,
     first_release: bool,
+    earlier: EarlierRun | None,
 ) -> Plan:
     """Open the data and fix the order of arrival."""
     if is_video(images.data):
@@ -109,6 +114,7 @@ def make_plan(
     refuse_unused("to images", frame_stride=stream.frame_stride)
     size, framing = (encoder.size, encoder.framing) if encoder else (None, None)
     data = images.open(size, framing, first_release)
+    data = earlier.unseen(data) if earlier and data.classes else data
     tell(data.summary())
     if encoder and data.test:
         refuse_trained_on(encoder, data.test)
@@ -116,7 +122,7 @@ def make_plan(
     classes = None
     if method.strategy.needs_labels:
         data.require_labels(method.name)
-        base = base_classes(encoder, data)
+        base = [] if earlier else base_classes(encoder, data)
         rest = [c for c in class_order(len(data.classes), stream.class_order_seed) if c not in base]
         classes = base + rest if method.strategy.streams_base else rest
     experiences = stream.experiences
@@ -143,4 +149,5 @@ def make_plan(
         benchmark.test_stream if data.test else None,
         data.only(base) if base else None,
         benchmark,
+        batches.image_set,
     )

@@ -11,6 +11,7 @@ from avalanche_ssocl import evaluation
 from avalanche_ssocl.data.dataset import balanced_sample
 from avalanche_ssocl.data.first_release import began_in_first_release
 from avalanche_ssocl.experiments import inputs
+from avalanche_ssocl.experiments.continuing import EarlierRun
 from avalanche_ssocl.experiments.job import complete
 from avalanche_ssocl.experiments.method_choice import MethodChoice
 from avalanche_ssocl.experiments.options import refuse_unused
@@ -86,6 +87,7 @@ def run_stream(
     out: str | Path,
     *,
     encoder: str | Path | None,
+    earlier: EarlierRun | None,
     cache: str | Path | None,
     checkpoint_every: int | None,
     device: str | torch.device | None,
@@ -99,22 +101,25 @@ def run_stream(
     stored = read_config(Path(out)) or {}
     if first_release and (stored["command"], stored.get("method")) == ("run", method.name):
         defaults = first_defaults(stored)  # It ends with the defaults that it began with.
+    given = method.settings if earlier is None else earlier.settings(method.name, method.settings)
 
     with distributed.launched(resolve_device(device)) as place:
         model = None
         if encoder is not None:
             model = inputs.open_encoder(encoder, images.image_size, images.framing)
-        plan = make_plan(method, images, stream, model, first_release)
+            model.pretrained |= first_release  # 0.1.0 took every stored encoder for that.
+        plan = make_plan(method, images, stream, model, first_release, earlier)
         if plan.data is None:
             refuse_unused("to a video", bank_size=scoring.bank_size, eval_every=scoring.eval_every)
         elif encoder is not None and model is not None and not first_release:
             inputs.refuse_unrecorded_leak(encoder, model, plan.data, images.holdout)
-        config = {"command": "run", "method": method.name, "precision": precision}
+        config: dict[str, Any] = {"command": "run", "method": method.name, "precision": precision}
         config |= images.config(plan.data, first_release) | vars(stream) | vars(scoring)
         config |= inputs.encoder_config(encoder, model, first_release)
+        config["continue_from"] = earlier and earlier.digest()
 
         arguments = _wiring(method, plan, scoring, Path(out), cache)
-        arguments.update(defaults | method.settings, model=model)
+        arguments.update(defaults | given, model=model)
         strategy = method.strategy(
             train_mb_size=stream.batch_size,
             device=place,
@@ -128,5 +133,5 @@ def run_stream(
         config |= _settings_config(method, strategy, stream.protocol is not None)
         log.info("%s at %d px, on %s in %s", plan.framing, plan.size, place, strategy.precision)
         return complete(
-            StreamJob(strategy, plan, scoring.eval_every), out, config, checkpoint_every
+            StreamJob(strategy, plan, scoring.eval_every, earlier), out, config, checkpoint_every
         )

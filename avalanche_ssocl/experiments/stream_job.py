@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from avalanche_ssocl.evaluation import OnlineAccuracy
+from avalanche_ssocl.experiments.continuing import EarlierRun
 from avalanche_ssocl.experiments.job import Training
+from avalanche_ssocl.experiments.keeping import keep_classifier
 from avalanche_ssocl.experiments.neighbours import save_neighbours
 from avalanche_ssocl.experiments.plans import Plan
 from avalanche_ssocl.learning.roles import LabelFree
@@ -15,6 +17,7 @@ from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.folder import RunFolder
 from avalanche_ssocl.strategies.base import StreamStrategy
+from avalanche_ssocl.strategies.frozen import FrozenStrategy
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +37,22 @@ _NUMBERS = {"effective_rank": "EffectiveRank", "gradient_similarity": "GradientS
 class StreamJob(Training):
     """Drives a strategy along a plan. A step is a stream batch."""
 
-    def __init__(self, strategy: StreamStrategy, plan: Plan, eval_every: int | None) -> None:
+    def __init__(
+        self,
+        strategy: StreamStrategy,
+        plan: Plan,
+        eval_every: int | None,
+        earlier: EarlierRun | None,
+    ) -> None:
+        self.earlier = earlier
+        self.earlier_batches = 0
+        self.earlier_images = 0
         self.strategy = strategy
         self.plan = plan
         self.eval_every = eval_every
         self.device = strategy.device
         self.precision = strategy.precision
         self.length = plan.length
-        self.saves_encoder = isinstance(strategy, LabelFree)
         self.train_seconds = 0.0
         self.eval_seconds = 0.0
         self.curve: list[dict[str, Any]] = []
@@ -50,7 +61,7 @@ class StreamJob(Training):
 
     @property
     def step(self) -> int:
-        return self.strategy.batches
+        return self.strategy.batches - self.earlier_batches
 
     def _lap(self) -> float:
         """The seconds since the last call."""
@@ -64,13 +75,16 @@ class StreamJob(Training):
         """Add a point to the curve."""
         if self.plan.test_stream is None:
             return
-        if self.saves_encoder:
+        if isinstance(self.strategy, LabelFree):
             self.finished_encoder().update_readout()  # Fitting it counts as training.
         self.train_seconds += self._lap()
         self.strategy.evaluator.reset_last_metrics()
         metrics = self.strategy.eval(self.plan.test_stream)
         found = {name.removesuffix("/eval_phase/test_stream"): v for name, v in metrics.items()}
-        point: dict[str, Any] = {"batches": self.strategy.batches, "images": self.strategy.images}
+        point: dict[str, Any] = {
+            "batches": self.step,
+            "images": self.strategy.images - self.earlier_images,
+        }
         point["train_seconds"] = round(self.train_seconds, 2)
         for names, scale in ((_PERCENTAGES, 100), (_NUMBERS, 1)):
             point |= {k: round(scale * found[v], 4) for k, v in names.items() if v in found}
@@ -79,6 +93,10 @@ class StreamJob(Training):
 
     def start(self) -> None:
         """Score the untrained learner, and initialise it on any base classes."""
+        if self.earlier is not None:
+            self.earlier.hand_over(self.strategy)
+            self.earlier_batches = self.strategy.batches
+            self.earlier_images = self.strategy.images
         self.strategy.prepare(self.plan.size)
         self._lap()
         if self.plan.test_stream is not None:
@@ -91,6 +109,7 @@ class StreamJob(Training):
         self.train_seconds += self._lap()
 
     def steps(self) -> Iterator[dict[str, float]]:
+        log.info("learning: %s", self.strategy.what_learns())
         boundaries = self.plan.benchmark.boundaries if self.plan.benchmark else ()
         self._lap()
         for experience in self.plan.stream_from(self.step):
@@ -104,7 +123,12 @@ class StreamJob(Training):
         self._note_skipped()
 
     def finished_encoder(self) -> Encoder:
-        encoder: Encoder = self.strategy.encoder
+        if isinstance(self.strategy, LabelFree):
+            encoder: Encoder = self.strategy.encoder
+        else:
+            assert isinstance(self.strategy.model, Encoder)
+            encoder = self.strategy.model.twin()
+            encoder.framing = self.plan.framing
         return encoder
 
     def finish(self, folder: RunFolder) -> dict[str, Any]:
@@ -115,14 +139,16 @@ class StreamJob(Training):
             folder.on_first_rank(lambda: save_neighbours(strategy, data, folder.path))
         final = self.curve[-1] if self.curve else {}
         top5_seen = [point["top5_seen"] for point in self.curve if "top5_seen" in point]
-        classes = data.classes if data else []
+        # The names in the learner's numbering, which spans all of the data that it has met.
+        strategy.class_numbers.meet(data.classes if data else ())
+        classes = strategy.class_numbers.names
         tally = next(m for m in strategy.evaluator.metrics if isinstance(m, OnlineAccuracy)).tally
         result = {
             **{key: final.get(key) for key in (*_PERCENTAGES, *_NUMBERS)},
             "top1_before": self.curve[0]["top1"] if self.curve else None,
             "top5_seen_mean": statistics.fmean(top5_seen) if top5_seen else None,
-            "images": strategy.images,
-            "batches": strategy.batches,
+            "batches": self.step,
+            "earlier_batches": self.earlier_batches,
             "updates": strategy.images,
             "backward_passes": 0,
             "base_images": len(self.plan.base.train) if self.plan.base else 0,
@@ -141,7 +167,13 @@ class StreamJob(Training):
             "skipped_files": self.skipped,
             "curve": self.curve,
         }
-        return result | strategy.summary(classes)
+        result |= strategy.summary(classes)
+        if isinstance(strategy, FrozenStrategy) and data is not None:
+            learned = [] if self.plan.streamed is None else [self.plan.streamed]
+            learned += [self.plan.base.train] if self.plan.base else []
+            before = self.earlier.classifier() if self.earlier else None
+            result |= keep_classifier(strategy, data, learned, before, folder.path)
+        return result | {"images": strategy.images - self.earlier_images}
 
     def state_dict(self) -> dict[str, Any]:
         run = {
@@ -149,6 +181,8 @@ class StreamJob(Training):
             "eval_seconds": self.eval_seconds,
             "curve": self.curve,
             "skipped": self.skipped,
+            "earlier_batches": self.earlier_batches,
+            "earlier_images": self.earlier_images,
         }
         return {"strategy": self.strategy.state_dict(), "run": run}
 

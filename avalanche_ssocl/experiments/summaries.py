@@ -35,6 +35,11 @@ def _describe_features(arrays: dict[str, Any], out: str) -> str:
     return f"wrote {count:,} features of width {width} to {out}{skipped}"
 
 
+def _describe_predictions(found: dict[str, Any], out: str) -> str:
+    skipped = f"; skipped {len(found['skipped'])} unreadable" if found["skipped"] else ""
+    return f"wrote {len(found['rows']):,} predictions to {out}{skipped}"
+
+
 def _describe_report(table: Any, out: str) -> str:
     return f"{table.to_string(index=False)}\nwrote {Path(out, 'index.html')}"
 
@@ -44,5 +49,7 @@ SUMMARIES: dict[str, Callable[[Any, str], str]] = {
     "pretrain": _describe_encoder,
     "eval": _describe_score,
     "embed": _describe_features,
+    "predict": _describe_predictions,
+    "export": lambda kind, out: f"wrote the {kind} to {out}",
     "report": _describe_report,
 }

@@ -49,6 +49,14 @@ class OnlineHead(ABC):
     def fit_base(self, batches: Batches) -> None:  # noqa: B027
         """Initialise from the base classes, offline."""
 
+    def layers(self) -> list[tuple[Tensor, Tensor]] | None:
+        """What it has learned as linear layers with ReLU between, if it can be put so.
+
+        Each is an ``(outputs, inputs)`` weight and a bias, and the last gives `row_scores`. A run
+        can save a `Classifier` only of a head that has them.
+        """
+        return None
+
     def stored_counts(self) -> list[int] | None:
         """How many samples of each row's class it keeps for replay, if it keeps any."""
         return None

@@ -213,6 +213,12 @@ class REMIND(OnlineHead):
             self._rehearsed = rehearsed
         return self._rehearsed.scores(features, n_classes, tasks)
 
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """The classifier after ``top``. Any samples that are still held are learned first."""
+        if self.held:
+            self._release(next(self.top.parameters()).device)
+        return [(self.classifier[:, :-1], self.classifier[:, -1])]
+
     def stored_counts(self) -> list[int]:
         return self.store.counts.tolist()
 

@@ -88,13 +88,21 @@ class SLDA(OnlineHead):
         self.scatter *= 1 - share
         self.scatter.diagonal().add_(share * variance * self.scattered)
 
-    def row_scores(self, features: Tensor) -> Tensor:
+    def _solve(self) -> tuple[Tensor, Tensor]:
         if self._solved is None:
             shrunk = (1 - self.shrinkage) * self.covariance
             shrunk.diagonal().add_(self.shrinkage)
             weights = torch.linalg.solve(shrunk, self.means.T)
             self._solved = weights, -0.5 * (self.means.T * weights).sum(dim=0)
-        weights, bias = self._solved
+        return self._solved
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        weights, bias = self._solve()
+        # What all classes share decides nothing, and would swamp the rest in float32.
+        return [((weights - weights.mean(dim=1, keepdim=True)).T, bias - bias.mean())]
+
+    def row_scores(self, features: Tensor) -> Tensor:
+        weights, bias = self._solve()
         scores = torch.addmm(bias, features.cpu().double(), weights)
         # Centred, so that close scores stay apart in float32.
         return scores - scores.amax(dim=1, keepdim=True)

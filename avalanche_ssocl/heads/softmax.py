@@ -69,6 +69,9 @@ class OnlineSoftmax(OnlineHead):
         if not all_finite([self.weight]):
             raise FloatingPointError("online softmax diverged: lower the learning rate")
 
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self.weight[:-1].T, self.weight[-1])]
+
     def stored_counts(self) -> list[int]:
         return self.store.counts.tolist()
 

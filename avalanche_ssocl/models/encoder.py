@@ -55,7 +55,8 @@ class Encoder(nn.Module):
         dim: The width of the backbone's pooled output.
         trained_views: How many views it has encoded for a backward pass.
         readout: If set, whole images get this `Readout` of the last feature maps instead.
-        pretrained: Whether it was loaded or pre-trained, so that adapting it should be gentle.
+        pretrained: Whether adapting it should be gentle. A loaded one is, unless `from_stream`.
+        from_stream: Whether it has been learning online at the full rate, and can go on so.
         checkpointing: Recompute activations in the backward pass, to save memory.
         labelled_images: The hashes of the images whose labels it was trained on.
     """
@@ -86,6 +87,7 @@ class Encoder(nn.Module):
         self.checkpointing = False
         self.pretrained = own is not None
         self.labelled_images = torch.empty(0, dtype=torch.long)
+        self.from_stream = False
         self.readout: Readout | None = None
         self.trained_views = 0
         self._depth = 0

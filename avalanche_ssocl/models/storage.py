@@ -88,6 +88,7 @@ def save_encoder(encoder: Encoder, folder: str | Path) -> None:
         "mean": encoder.statistics[0],
         "std": encoder.statistics[1],
         "classes": encoder.classes,
+        "from_stream": encoder.from_stream,
     }
     write_json(folder / "encoder.json", description)
 
@@ -124,11 +125,11 @@ def load_encoder(
         encoder = _from_resnet_file(path, pick or None)
     else:
         encoder = _from_timm(str(source))
+    encoder.pretrained = not encoder.from_stream
     if image_size is not None:
         if not encoder.accepts(image_size):
             raise ValueError(f"{source} cannot take images of {image_size} px")
         encoder.size = image_size
-    encoder.pretrained = True
     return encoder.eval()
 
 
@@ -154,6 +155,14 @@ def _load_exactly(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:300]
         raise ValueError(f"the weights in {path} do not match the network: {detail}") from None
+
+
+def _learned_online(folder: Path, has_readout: bool) -> bool:
+    """Whether an encoder of format 1, which does not say, came from a stream and random weights."""
+    config = read_config(folder)
+    if config is None:
+        return has_readout
+    return bool(config["command"] == "run" and config["encoder"] is None)
 
 
 def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
@@ -185,6 +194,7 @@ def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
     statistics = (about["mean"], about["std"])
     encoder = Encoder(backbone, about["size"], statistics, None, tap, about["classes"], framing)
     encoder.architecture, encoder.labelled_images = about["architecture"], labelled
+    encoder.from_stream = about.get("from_stream", _learned_online(folder, bool(readout)))
     if readout:
         _load_exactly(encoder.add_readout(), readout, folder)
     return encoder

@@ -55,10 +55,9 @@ class InputSpec:
         assert self.size is not None
         framing = self.framing or WHOLE
         if isinstance(model, Encoder):
-            return model.for_training(self.size, framing, same_weights)
-        encoder = Encoder(
-            model, self.size, self.statistics, feature_layer=self.tap, framing=framing
-        )
+            encoder = model.for_training(self.size, framing, same_weights)
+        else:
+            encoder = Encoder(model, self.size, self.statistics, None, self.tap, framing=framing)
         encoder.pretrained = self.pretrained
         return encoder
 

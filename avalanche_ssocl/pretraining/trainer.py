@@ -10,7 +10,7 @@ from torch import Tensor
 
 from avalanche_ssocl.data import ImageSet
 from avalanche_ssocl.data.embedding import embed_all
-from avalanche_ssocl.learning import Learner
+from avalanche_ssocl.learning.learner import Learner
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.objectives import MoCo

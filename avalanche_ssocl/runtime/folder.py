@@ -32,10 +32,11 @@ _OUR_FILES = (
     "metrics.csv",
     "checkpoint*",
     "encoder.*",
+    "classifier.safetensors",
     *RUN_PICTURES,
 )
 _CHECKPOINTS = "checkpoint-" + "[0-9]" * 9 + ".safetensors"
-_LOCATIONS = ("data", "root", "encoder", "encoder_origin")
+LOCATIONS = ("data", "root", "encoder", "encoder_origin")
 """Settings that may change when files move, since a digest beside each one stands for it."""
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
@@ -52,7 +53,7 @@ def _changes(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
     """How the run that ``config`` describes differs from the ``stored`` one."""
     ignored = {"settings", "set"}
     if "format" in stored:  # Format 1 hashed no content.
-        ignored.update(_LOCATIONS)
+        ignored.update(LOCATIONS)
     before, now = dict(stored), dict(config)
     if "settings" in stored and "settings" in config:
         # A release may add a setting, with a default that changes nothing.

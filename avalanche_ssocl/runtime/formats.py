@@ -8,6 +8,7 @@ from avalanche_ssocl.runtime.first_settings import with_settings
 
 STATE_FORMAT = 2
 ENCODER_FORMAT = 2
+CLASSIFIER_FORMAT = 1
 RESULT_FORMAT = 2
 """Of ``result.json``, and of the ``config.json`` beside it."""
 

@@ -158,6 +158,10 @@ class StreamStrategy(Configured, Template, SinglePass):
         """Get ready for images of ``size`` pixels. The first batch does this."""
         raise NotImplementedError
 
+    def what_learns(self) -> str:
+        """A phrase for the start of a run."""
+        return "a classifier; the encoder stays as it is"
+
     def summary(self, classes: list[str]) -> dict[str, Any]:
         """Its own entries of ``result.json``, given the names of the classes."""
         return {}
@@ -340,6 +344,8 @@ class StreamStrategy(Configured, Template, SinglePass):
     def _stored_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
         """The stored settings that differ from ours, and that the caller did not choose."""
         ours = self.settings
+        if self.given.get("model") is not None:  # It stands for these.
+            ours = {k: v for k, v in ours.items() if k not in ("backbone", "statistics")}
         return {
             name: value
             for name, value in stored.items()

@@ -119,6 +119,10 @@ class FrozenStrategy(StreamStrategy):
         own = {"backbone": self.backbone, "statistics": self.statistics}
         return super().settings | (own if self.own_model else dict.fromkeys(own))
 
+    def trained_weights(self) -> dict[str, Tensor] | None:
+        """Any of the backbone's weights that it has trained a copy of."""
+        return None
+
     def summary(self, classes: list[str]) -> dict[str, Any]:
         counts = self.head.stored_counts()
         if counts is None:

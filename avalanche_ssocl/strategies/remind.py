@@ -56,6 +56,18 @@ class REMINDStrategy(FrozenStrategy):
         self.prepare(x.shape[-1])
         return in_pieces(self._feature_maps, send(x, self.device))
 
+    def what_learns(self) -> str:
+        return "a classifier, and a copy of the encoder's last block"
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        encoder = copy.deepcopy(self.model)
+        assert isinstance(encoder, Encoder)
+        before = {name: value.clone() for name, value in encoder.backbone.state_dict().items()}
+        top = nn.Sequential(*encoder.chain()[len(self.trunk) :])
+        top.load_state_dict(self.head.top.state_dict())
+        after = encoder.backbone.state_dict()
+        return {name: value for name, value in after.items() if not value.equal(before[name])}
+
     def summary(self, classes: list[str]) -> dict[str, Any]:
         prefix = 0 if self.head.base_rows else min(self.head.prefix, self.images)
         return super().summary(classes) | {"quantiser_prefix": prefix, "backward_passes": None}

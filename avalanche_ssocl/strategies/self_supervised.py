@@ -15,8 +15,8 @@ from avalanche_ssocl.data.adapters import image_sets
 from avalanche_ssocl.data.embedding import embed_shared
 from avalanche_ssocl.data.images import UNLABELLED, ImageSet
 from avalanche_ssocl.heads import knn
-from avalanche_ssocl.learning import GentleTuning, Learner
-from avalanche_ssocl.learning.gentle import HELD_SHARE
+from avalanche_ssocl.learning.gentle import HELD_SHARE, GentleTuning
+from avalanche_ssocl.learning.learner import Learner
 from avalanche_ssocl.learning.linear_probe import LinearProbe
 from avalanche_ssocl.learning.probe import KNNProbe
 from avalanche_ssocl.learning.roles import LabelFree
@@ -224,6 +224,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         self._own_optimizer = theirs is None
         with seeded(self.seed, "objective"), torch.enable_grad():
             encoder = self.spec.wrap(source.to(self.device), theirs is not None)
+            encoder.from_stream = not encoder.pretrained
             self.spec = InputSpec.of(encoder)
             make_objective = self._make_objective or self.make_objective
             objective = make_objective(encoder, self._make_views(encoder)).to(self.device)
@@ -306,6 +307,18 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             in_effect["readout"] = self.encoder.readout is not None
         return super().settings | in_effect
 
+    def what_learns(self) -> str:
+        learner = self._built()
+        known = {p for group in learner.optimizer.param_groups for p in group["params"]}
+        known -= set(learner.gentle.held if learner.gentle else ())
+        weights = list(learner.objective.encoder.parameters())
+        total = sum(p.numel() for p in weights)
+        learning = sum(p.numel() for p in weights if p in known)
+        share = "all" if learning == total else f"the last {learning:,} of"
+        statistics = ", with batch-norm statistics fixed" if learner.gentle else ""
+        rate = learner.optimizer.param_groups[0]["lr"]
+        return f"{share} {total:,} weights of the encoder, at a rate of {rate:g}{statistics}"
+
     def summary(self, classes: list[str]) -> dict[str, Any]:
         labels = self.probe.buffer_labels
         counts = labels[labels >= 0].bincount(minlength=len(classes)).tolist()
@@ -313,6 +326,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             "updates": self.clock.train_iterations,
             "skipped_updates": self.guard.skipped,
             "backward_passes": self._built().backward_passes,
+            "pretrained": self.spec.pretrained,
             "bank_size": self.probe.size,
             "feature_width": self.encoder.width,
             "buffer_classes": dict(zip(classes, counts, strict=True)) if classes else None,
@@ -437,7 +451,10 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             return
         size = state["image_size"]
         if isinstance(self._given_model, Encoder):
-            stored = self.spec  # An encoder has made its own choices.
+            # An encoder has made its own choices. In format 1, a gentle run has two groups.
+            was_gentle = len(state["optimizer"]["param_groups"]) > 1
+            pretrained = state["input"]["pretrained"] if state["input"] else was_gentle
+            stored = replace(self.spec, pretrained=pretrained)
         elif state["input"] is not None:
             stored = InputSpec.from_data(state["input"])
         else:  # Format 1 made these choices for every model.
