@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from avalanche_ssocl.strategies.minred import SimSiamStrategy as SimSiamStrategy
     from avalanche_ssocl.strategies.remind import REMINDStrategy as REMINDStrategy
     from avalanche_ssocl.strategies.replay import ReplayStrategy as ReplayStrategy
+    from avalanche_ssocl.strategies.ridge import RidgeStrategy as RidgeStrategy
     from avalanche_ssocl.strategies.scale import SCALEStrategy as SCALEStrategy
     from avalanche_ssocl.strategies.self_supervised import (
         SelfSupervisedStrategy as SelfSupervisedStrategy,

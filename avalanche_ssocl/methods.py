@@ -12,6 +12,7 @@ METHODS = {
     "cla-e": "avalanche_ssocl.strategies.cla:CLAEStrategy",
     "cla-r": "avalanche_ssocl.strategies.cla:CLARStrategy",
     "slda": "avalanche_ssocl.strategies.slda:SLDAStrategy",
+    "ridge": "avalanche_ssocl.strategies.ridge:RidgeStrategy",
     "softmax": "avalanche_ssocl.strategies.softmax:OnlineSoftmaxStrategy",
     "remind": "avalanche_ssocl.strategies.remind:REMINDStrategy",
 }

@@ -28,7 +28,7 @@ from avalanche_ssocl.streams import OnlineBenchmark, online_benchmark, synthetic
 
 SIZE = 16
 BATCH = 10
-_SMALL = {"mem_size": 25, "rehearsals": 1, "prefix": 15, "replay": 4}
+_SMALL = {"mem_size": 25, "rehearsals": 1, "prefix": 15, "replay": 4, "width": 32}
 """Small values for these arguments, where a method takes them."""
 _NOT_LEARNED = ("evaluator", "probe", "clock", "online", "seed", "settings", "classes")
 

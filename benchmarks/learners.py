@@ -47,7 +47,9 @@ def slda():
         with contextlib.redirect_stdout(None):
             peer.fit_base(*features(2000))
         theirs = per_sample(peer, *features(few))
-        ours = per_sample(SLDAStrategy(model=nn.Identity(), **options), *features(10 * few))
+        ours = per_sample(
+            SLDAStrategy(model=nn.Identity(), shrinkage=1e-4, **options), *features(10 * few)
+        )
         print(f"SLDA, batch {batch}: {1e6 * ours:.0f} us each, {theirs / ours:.0f}x StreamingLDA")
 
 

@@ -48,7 +48,9 @@ def tiny(name="SSOCLStrategy", norm=True, **options):
         defaults |= {"head_width": 32, "predictor_width": 16}
     if name == "REMINDStrategy":
         defaults |= {"prefix": 15, "replay": 4}
-    if name in LABELLED[1:]:
+    if name == "RidgeStrategy":
+        defaults["width"] = 32
+    if name in ("OnlineSoftmaxStrategy", "REMINDStrategy"):
         defaults["mem_size"] = 40
     return getattr(avalanche_ssocl, name)(**defaults | options)
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from helpers import differences, tiny_net
 from sklearn.covariance import OAS
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
 from avalanche_ssocl.buffers import ClassBalancedStore
@@ -14,6 +14,7 @@ from avalanche_ssocl.heads import (
     SLDA,
     OnlineSoftmax,
     Quantiser,
+    RandomRidge,
     fit_linear_probe,
     knn_scores,
     remind,
@@ -77,7 +78,7 @@ def test_slda_equals_the_per_sample_formula(size):
         sigma = (t * sigma + t / (t + 1) * delta.outer(delta)) / (t + 1)
         means[label] += delta / (counts[label] + 1)
         counts[label] += 1
-    head = feed(SLDA(), x, y, size)
+    head = feed(SLDA(1e-4), x, y, size)
     torch.testing.assert_close(head.covariance, sigma)
     torch.testing.assert_close(head.means, means[list(head.rows)])
     assert head.counts.tolist() == [counts[label] for label in head.rows]
@@ -96,7 +97,7 @@ def test_exact_slda_is_the_pooled_covariance():
 def test_slda_base_is_oas_and_can_be_frozen():
     x, y = blobs(90)
     x[:, 0] *= 4
-    head = SLDA(plastic=False)
+    head = SLDA(1e-4, plastic=False)
     with pytest.raises(ValueError, match="fit_base"):
         head.learn(x, y)
     head.fit_base(lambda: zip(x.split(25), y.split(25), strict=True))
@@ -212,3 +213,37 @@ def test_remind_stores_base_codes_once():
     assert len(head.store) == 30
     feed(head, torch.cat([x, x[:4]]), torch.cat([y, torch.zeros(4).long()]), 10)
     assert len(head.store) == 34
+
+
+@pytest.mark.parametrize("count", [20, 64, 300])
+@pytest.mark.parametrize("batch", [1, 50])
+def test_ridge_is_the_offline_solution_in_any_order(count, batch):
+    y = torch.arange(count) % 4
+    x, queries = torch.randn(count, 10) + 2 * torch.eye(4, 10)[y], torch.randn(50, 10)
+    head = RandomRidge(width=64)
+    for rows in torch.randperm(count).split(batch):
+        head.learn(x[rows], y[rows])
+    h, targets = (F.normalize(x) @ head.projection).relu().double(), F.one_hot(y).double()
+    centred = h - h.mean(0)
+
+    def generalised_error(alpha):
+        hat = 1 / count + centred @ torch.linalg.solve(
+            centred.T @ centred + alpha * torch.eye(64), centred.T
+        )
+        return (targets - hat @ targets).square().sum() / (count - hat.trace()) ** 2
+
+    scale = centred.square().sum().item() / count
+    alpha = min((penalty * scale for penalty in (0.1, 0.3, 1, 3, 10)), key=generalised_error)
+    expected = Ridge(alpha).fit(h, targets).predict((F.normalize(queries) @ head.projection).relu())
+    np.testing.assert_allclose(head.scores(queries), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("head", [SLDA, lambda: RandomRidge(256)])
+@pytest.mark.parametrize("count", [4, 20, 64])
+def test_few_images_of_many_features(head, count):
+    """As many samples as features is where a fixed, small shrinkage fails."""
+    y = torch.arange(count + 200) % 4
+    x = torch.randn(len(y), 60) + 7 * torch.eye(4, 60)[y] + 3
+    head = head()
+    head.learn(x[:count], y[:count])
+    assert (head.scores(x[count:]).argmax(1) == y[count:]).float().mean() > 0.85

@@ -278,7 +278,7 @@ def test_files_of_format_1_still_open():
     encoder = load_encoder(STORED / "format-1")
     torch.testing.assert_close(encoder(expected["images"]), expected["features"], atol=1e-4, rtol=0)
     assert read_result(STORED / "format-1")["images"] == 120
-    for name in ("SSOCLStrategy", *LABELLED):
+    for name in ("SSOCLStrategy", "SLDAStrategy", "OnlineSoftmaxStrategy", "REMINDStrategy"):
         state, strategy = load_state(STORED / f"format-1/{name}.safetensors"), tiny(name)
         strategy.load_state_dict(state)
         for _, metric in state["evaluator"]["metrics"]:

@@ -328,7 +328,7 @@ def test_black_and_identical_frames_train_without_nan(name, value, precision):
         assert strategy.predict(frames, 2).isfinite().all()
     else:
         assert strategy.embed(frames).isfinite().all()
-    if name not in ("SLDAStrategy", "OnlineSoftmaxStrategy"):
+    if name in (*LABEL_FREE, "REMINDStrategy"):
         assert (strategy.head if name == "REMINDStrategy" else strategy).guard.skipped == 0
 
 
@@ -432,7 +432,7 @@ def test_slda_predicts_as_streaming_lda():
         train_mb_size=100,
         evaluator=make_evaluator(),
     )
-    ours = tiny("SLDAStrategy", model=nn.Identity(), train_mb_size=7)
+    ours = tiny("SLDAStrategy", model=nn.Identity(), train_mb_size=7, shrinkage=1e-4)
     for strategy in (ours, theirs):
         strategy.train(experiences(x, y), shuffle=False)
     assert ours.head.scores(queries).argmax(1).equal(theirs.predict(queries).argmax(1))
@@ -444,7 +444,9 @@ def test_learners_take_a_stream_encoder_and_leave_it_alone(name):
     learner = tiny("FastSSOCLStrategy", model=None)
     learner.train(benchmark.train_stream[:1])
     before = copy.deepcopy(learner.encoder.state_dict())
-    options = {} if name == "SLDAStrategy" else {"mem_size": 200, "replay": 20}
+    options = {"SLDAStrategy": {}, "RidgeStrategy": {"width": 256}}.get(
+        name, {"mem_size": 200, "replay": 20}
+    )
     strategy = tiny(name, model=learner.encoder, **options)
     strategy.train(benchmark.train_stream)
     assert strategy.eval(benchmark.test_stream)[TOP1] > 0.6

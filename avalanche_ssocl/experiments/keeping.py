@@ -12,6 +12,7 @@ from avalanche_ssocl.data.dataset import first_of_each, fixed_shuffle
 from avalanche_ssocl.data.embedding import embed_all
 from avalanche_ssocl.heads.calibration import calibration_error, fit_temperature
 from avalanche_ssocl.learning.classifier import FILE, Classifier, with_trained_weights
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime.files import save_state
 from avalanche_ssocl.runtime.formats import CLASSIFIER_FORMAT
@@ -45,7 +46,9 @@ def _calibrate(strategy: FrozenStrategy, test: ImageSet) -> tuple[float | None, 
     assert layers is not None
     found = embed_all(embed, test, strategy.eval_mb_size)
     rows = _rows(strategy, found.y, test)
-    logits = Classifier(embed.model, layers, [], found.x[:0]).cpu().layers(found.x.cpu())  # type: ignore[arg-type]
+    assert isinstance(embed.model, Encoder)
+    classifier = Classifier(embed.model, layers, [], found.x[:0], strategy.head.unit_features)
+    logits = classifier.to(found.x.device).logits(found.x).cpu()
     logits, rows = logits[rows >= 0], rows[rows >= 0]
     if len(rows) < 2:
         return None, None
@@ -109,6 +112,7 @@ def keep_classifier(
         "classes": [names[label] for label in strategy.head.rows],
         "layers": strategy.head.layers(),
         "trained": strategy.trained_weights(),
+        "unit_features": strategy.head.unit_features,
         "temperature": temperature,
         "examples": examples,
         "example_rows": example_rows,

@@ -5,6 +5,7 @@ from avalanche_ssocl.heads.knn import knn_scores
 from avalanche_ssocl.heads.linear import fit_linear_probe, solve_linear_probe
 from avalanche_ssocl.heads.quantiser import Quantiser
 from avalanche_ssocl.heads.remind import REMIND
+from avalanche_ssocl.heads.ridge import RandomRidge
 from avalanche_ssocl.heads.slda import SLDA
 from avalanche_ssocl.heads.softmax import OnlineSoftmax
 
@@ -14,6 +15,7 @@ __all__ = [
     "OnlineHead",
     "OnlineSoftmax",
     "Quantiser",
+    "RandomRidge",
     "fit_linear_probe",
     "knn_scores",
     "solve_linear_probe",

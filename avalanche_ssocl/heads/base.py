@@ -29,6 +29,8 @@ class OnlineHead(ABC):
     """
 
     feature_axes = 1
+    unit_features = False
+    """Whether its `layers` take the features scaled to length one."""
     on_host = True
     """Whether it learns on the CPU, where small steps are quicker than a GPU's launches."""
     saved: tuple[str, ...] = ()

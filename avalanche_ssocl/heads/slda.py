@@ -5,9 +5,18 @@ from torch import Tensor
 
 from avalanche_ssocl.heads.base import Batches, OnlineHead, with_rows
 
-SHRINKAGE = 1e-4
-"""From Hayes and Kanan's code."""
 _CHUNK = 256
+
+
+def oracle_shrunk(covariance: Tensor, count: int) -> Tensor:
+    """Oracle approximating shrinkage (Chen et al. 2010) of the covariance of ``count`` samples."""
+    dim = len(covariance)
+    variance, square = covariance.trace() / dim, covariance.square().mean()
+    spread = (count + 1) * (square - variance**2 / dim)
+    share = ((square + variance**2) / spread).clamp(max=1) if spread > 0 else 1.0
+    shrunk = (1 - share) * covariance
+    shrunk.diagonal().add_(share * variance)
+    return shrunk
 
 
 class SLDA(OnlineHead):
@@ -16,10 +25,12 @@ class SLDA(OnlineHead):
     It inverts only when asked to predict.
 
     Args:
-        shrinkage: The identity's share in the matrix that is inverted.
+        shrinkage: The identity's share in the matrix that is inverted. The paper's 1e-4 fails with
+            few images, so by default `oracle_shrunk` chooses.
         plastic: Keep updating the covariance. Otherwise it stays as `fit_base` left it.
         exact: Weight each deviation by its class's count, which gives the true pooled covariance.
-            The reference uses the total count, which inflates it.
+            The reference uses the total count, which inflates it. By default the reference is
+            followed when ``shrinkage`` is given.
 
     >>> head = SLDA()
     >>> head.learn(torch.tensor([[1.0, 0], [0, 1], [1, 0.1]]), torch.tensor([3, 5, 3]))
@@ -30,12 +41,14 @@ class SLDA(OnlineHead):
     saved = ("means", "counts", "scatter", "seen", "scattered")
 
     def __init__(
-        self, shrinkage: float = SHRINKAGE, plastic: bool = True, exact: bool = False
+        self, shrinkage: float | None = None, plastic: bool = True, exact: bool | None = None
     ) -> None:
         super().__init__()
-        if not 0 < shrinkage <= 1:
+        if shrinkage is not None and not 0 < shrinkage <= 1:
             raise ValueError(f"shrinkage must lie in (0, 1], got {shrinkage}")
-        self.shrinkage, self.plastic, self.exact = shrinkage, plastic, exact
+        self.shrinkage = shrinkage
+        self.plastic = plastic
+        self.exact = shrinkage is None if exact is None else exact
         self.means = self.counts = self.scatter = torch.zeros(0, dtype=torch.float64)
         self.seen = self.scattered = 0
         self._solved: tuple[Tensor, Tensor] | None = None
@@ -78,21 +91,23 @@ class SLDA(OnlineHead):
         self.seen += len(x)
 
     def fit_base(self, batches: Batches) -> None:
-        """Class means, and a covariance with oracle approximating shrinkage (Chen et al. 2010)."""
+        """Class means and their pooled covariance, which the reference shrinks at once."""
         for features, labels in batches():
             self._absorb(features, labels, plastic=True, exact=True)
-        covariance, dim = self.covariance, len(self.scatter)
-        variance, square = covariance.trace() / dim, covariance.square().mean()
-        spread = (self.seen + 1) * (square - variance**2 / dim)
-        share = ((square + variance**2) / spread).clamp(max=1) if spread > 0 else 1.0
-        self.scatter *= 1 - share
-        self.scatter.diagonal().add_(share * variance * self.scattered)
+        if self.shrinkage is not None:
+            self.scatter = oracle_shrunk(self.covariance, self.seen) * self.scattered
+
+    def _shrunk(self) -> Tensor:
+        if self.shrinkage is None and self.scatter.any():
+            return oracle_shrunk(self.covariance, self.scattered)
+        share = self.shrinkage or 1.0  # With one sample a class, the nearest mean wins.
+        shrunk = (1 - share) * self.covariance
+        shrunk.diagonal().add_(share)
+        return shrunk
 
     def _solve(self) -> tuple[Tensor, Tensor]:
         if self._solved is None:
-            shrunk = (1 - self.shrinkage) * self.covariance
-            shrunk.diagonal().add_(self.shrinkage)
-            weights = torch.linalg.solve(shrunk, self.means.T)
+            weights = torch.linalg.solve(self._shrunk(), self.means.T)
             self._solved = weights, -0.5 * (self.means.T * weights).sum(dim=0)
         return self._solved
 

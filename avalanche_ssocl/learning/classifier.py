@@ -39,6 +39,7 @@ class Classifier(nn.Module):
         layers: See `OnlineHead.layers`.
         classes: The name of each output.
         examples: ``(n, width)`` unit features of some training images.
+        unit_features: See `OnlineHead.unit_features`.
         temperature: Divides the logits.
     """
 
@@ -50,6 +51,7 @@ class Classifier(nn.Module):
         layers: list[tuple[Tensor, Tensor]],
         classes: list[str],
         examples: Tensor,
+        unit_features: bool,
         temperature: float = 1.0,
     ) -> None:
         super().__init__()
@@ -57,13 +59,19 @@ class Classifier(nn.Module):
         steps = [step for layer in layers for step in (nn.ReLU(), _linear(*layer))]
         self.layers = nn.Sequential(*steps[1:])
         self.classes = classes
+        self.unit_features = unit_features
         self.temperature = temperature
         self.register_buffer("examples", examples.float())
+
+    def logits(self, features: Tensor) -> Tensor:
+        """``(batch, classes)`` scores for the encoder's features, before the temperature."""
+        scores: Tensor = self.layers(unit(features) if self.unit_features else features.float())
+        return scores
 
     def decide(self, features: Tensor) -> Prediction:
         """The prediction for the encoder's ``(batch, width)`` features."""
         with autocast(features.device, "float32"):
-            shares = (self.layers(features.float()) / self.temperature).softmax(dim=1)
+            shares = (self.logits(features) / self.temperature).softmax(dim=1)
             nearest = (unit(features) @ self.examples.T).amax(dim=1)
         return Prediction(shares.argmax(dim=1), shares.amax(dim=1), (1 - nearest).clamp(min=0))
 
@@ -102,5 +110,7 @@ def load_classifier(folder: str | Path) -> Classifier:
     folder = Path(folder).expanduser()
     stored = read_classifier(folder)
     encoder = with_trained_weights(load_encoder(folder), stored["trained"])
-    parts = (stored[name] for name in ("layers", "classes", "examples", "temperature"))
+    parts = (
+        stored[name] for name in ("layers", "classes", "examples", "unit_features", "temperature")
+    )
     return Classifier(encoder, *parts).eval().requires_grad_(False)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from avalanche_ssocl.heads import SLDA
-from avalanche_ssocl.heads.slda import SHRINKAGE
 from avalanche_ssocl.strategies.frozen import FrozenStrategy
 
 
@@ -16,9 +15,9 @@ class SLDAStrategy(FrozenStrategy):
     def __init__(
         self,
         *,
-        shrinkage: float = SHRINKAGE,
+        shrinkage: float | None = None,
         plastic: bool = True,
-        exact: bool = False,
+        exact: bool | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)

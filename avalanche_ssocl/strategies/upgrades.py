@@ -15,6 +15,8 @@ def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
         added["settings"] = MINRED_SHAPE
         if name == "SimSiamStrategy":  # That was a MinRedStrategy with other arguments.
             added["strategy"] = name
+    if state["strategy"] == "SLDAStrategy":
+        added["settings"] = {"shrinkage": 1e-4}
     if "objective" in state:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
