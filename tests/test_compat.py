@@ -4,18 +4,24 @@ import ast
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from helpers import QUICK, arguments, ssocl, tiny
 from torch import nn
 from torchvision import transforms
 from torchvision.transforms import v2
 
 import avalanche_ssocl
+from avalanche_ssocl.data import load_data
 from avalanche_ssocl.runtime import compat
+from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
 
 LAYERS = """
     methods runtime plotting
@@ -107,3 +113,30 @@ def check(gradient):
 def test_edits_in_place_are_counted():
     x = torch.zeros(2)
     assert (compat.edit_count(x), compat.edit_count(x.add_(0))) == (0, 1)
+
+
+def test_only_one_process_at_a_time_fetches_cifar(tmp_path, monkeypatch):
+    inside, most = [], []
+
+    class Download:
+        base_folder, classes, targets = "batches", ("a", "b"), (0, 1)
+        data = np.zeros((2, 4, 4, 3), np.uint8)
+
+        def __init__(self, root, train, download):
+            inside.append(self)
+            time.sleep(0.02)
+            most.append(len(inside))
+            inside.remove(self)
+
+    monkeypatch.setattr(torchvision.datasets, "CIFAR10", Download)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: load_data("cifar10", tmp_path / "new"), range(3)))
+    assert most == [1] * 6
+
+
+def test_mps_is_a_device_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="not available"):
+        resolve_device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert resolve_precision("auto", resolve_device("mps")) == "float32"

@@ -5,6 +5,7 @@ from helpers import LABEL_FREE, LABELLED, TOP1, tiny, tiny_net
 from avalanche_ssocl import online_benchmark, pretrain
 from avalanche_ssocl.losses import MCCLoss, TCRLoss
 from avalanche_ssocl.methods import PRETRAINING_METHODS as METHODS
+from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.runtime.files import load_state, save_state
 from avalanche_ssocl.views import BatchedViews, recipes
 
@@ -18,6 +19,12 @@ def test_views_and_losses_equal_the_cpus(shapes):
     assert difference.abs().mean() < 1e-4
     for loss in (MCCLoss(), TCRLoss()):
         torch.testing.assert_close(loss(z.cuda()).cpu(), loss(z), atol=1e-3, rtol=1e-4)
+
+
+def test_a_photo_is_reduced_by_more_than_cudas_own_limit():
+    encoder, photo = Encoder(tiny_net(), 16), torch.rand(1, 3, 2, 2).repeat_interleave(1000, 3)
+    expected = encoder.preprocess(photo)
+    torch.testing.assert_close(encoder.cuda().preprocess(photo).cpu(), expected)
 
 
 @pytest.mark.parametrize("name", LABEL_FREE + LABELLED)
