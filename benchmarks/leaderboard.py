@@ -10,9 +10,10 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
 PAGE = """# Leaderboard
 
-CIFAR-100 under [the CLA protocol](methods.md#the-cla-protocol). Published rows are from Cignoni et al. 2025, with a
-ResNet-18 and no readout. Ours are on JPEG copies of the images, and their seconds are training time on one core of
-a CPU with bfloat16. Rows with a readout or another network are not like for like with the published ones.
+CIFAR-100 under [the CLA protocol](methods.md#the-cla-protocol). Published rows are from Cignoni et
+al. 2025, with a ResNet-18 and no readout. Ours are on JPEG copies of the images, and their seconds
+are training time on one core of a CPU with bfloat16. Rows with a readout or another network are not
+like for like with the published ones.
 
 | Method | Final | Average | Backward passes | Seconds | Network | Readout | Source |
 |---|---|---|---|---|---|---|---|
