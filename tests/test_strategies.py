@@ -328,6 +328,7 @@ def test_black_and_identical_frames_train_without_nan(name, value, precision):
         assert strategy.predict(frames, 2).isfinite().all()
     else:
         assert strategy.embed(frames).isfinite().all()
+        assert value or max(p.norm() for p in strategy.objective.parameters()) < 30
     if name in (*LABEL_FREE, "REMINDStrategy"):
         assert (strategy.head if name == "REMINDStrategy" else strategy).guard.skipped == 0
 
