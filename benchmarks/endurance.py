@@ -1,4 +1,4 @@
-"""Every label-free method, with its own optimiser, for 100,000 updates of a tiny network.
+"""Five label-free methods, each with its own optimiser, for 100,000 updates of a tiny network.
 
 python benchmarks/endurance.py [--updates N] [--method NAME]... > benchmarks/results/endurance.csv
 
