@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import sys
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
@@ -101,6 +102,8 @@ if __name__ == "__main__":
         outcome = on_two_ranks()
     else:
         outcome = measure()
-        outcome["status"] = pytest.main(["-q", "-m", "cuda", "-p", "no:cacheprovider", sys.argv[1]])
+        with TemporaryDirectory() as scratch:  # pytest empties any folder that it inherits.
+            options = ["-q", "-p", "no:cacheprovider", f"--basetemp={scratch}/tests"]
+            outcome["status"] = pytest.main([*options, sys.argv[1]])
     if outcome:
         print(f"\n{json.dumps(outcome)}")
