@@ -6,6 +6,7 @@ from Python. The images are synthetic JPEG files, made in a temporary folder.
 
 import contextlib
 import functools
+import io
 import itertools
 import subprocess
 import sys
@@ -215,7 +216,7 @@ def time_commands(size, count):
             [name, *line.format(out=work / f"{name}-{end}").split()] for end in ("shell", "python")
         )
         ours = seconds(functools.partial(ssocl, *shell))
-        with contextlib.redirect_stdout(None):
+        with contextlib.redirect_stdout(io.StringIO()):
             theirs = seconds(functools.partial(cli.main, python))
         row(f"ssocl {name}", size, count, ours, "from Python", theirs)
 
