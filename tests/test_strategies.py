@@ -328,9 +328,19 @@ def test_black_and_identical_frames_train_without_nan(name, value, precision):
         assert strategy.predict(frames, 2).isfinite().all()
     else:
         assert strategy.embed(frames).isfinite().all()
-        assert value or max(p.norm() for p in strategy.objective.parameters()) < 30
+        assert max(p.norm() for p in strategy.objective.parameters()) < 30
     if name in (*LABEL_FREE, "REMINDStrategy"):
         assert (strategy.head if name == "REMINDStrategy" else strategy).guard.skipped == 0
+
+
+@pytest.mark.parametrize(("levels", "blank"), [(1, True), (5, True), (6, False)])
+@pytest.mark.parametrize("name", LABEL_FREE)
+def test_only_blank_frames_give_no_gradient(name, levels, blank):
+    strategy = tiny(name)
+    blue = torch.tensor([0, 0, 200]).view(3, 1, 1)
+    strategy.train(experiences((blue + torch.randint(levels, (20, 3, 16, 16))).byte()))
+    gradients = [p.grad for p in strategy.objective.parameters() if p.grad is not None]
+    assert gradients and any(gradient.any() for gradient in gradients) != blank
 
 
 class Poison(nn.Module):

@@ -24,6 +24,15 @@ from avalanche_ssocl.runtime.device import autocast
 
 READOUT_SAMPLE = 2048
 """The most images that a readout is fitted to. Its cost grows with their cube."""
+BLANK_LEVELS = 4
+"""Images that are all one colour, to within this many of the 255 levels, are blank."""
+
+
+def _are_blank(images: Tensor) -> Tensor:
+    """Whether ``(batch, 3, H, W)`` uint8 images show nothing, as under a lens cap."""
+    pixels = images.flatten(2)
+    spread = pixels.amax(dim=2).amax(dim=0) - pixels.amin(dim=2).amin(dim=0)
+    return spread.max() <= BLANK_LEVELS
 
 
 def _buffers_in_use(objective: Objective) -> Iterator[tuple[str, Tensor]]:
@@ -134,7 +143,10 @@ class Learner:
         def forward() -> Losses:
             with autocast(self.device, self.precision), self._convolutions.applied():
                 outcome: Outcome = runner(*inputs)
-            return after_forward(outcome) if after_forward else outcome.loss, outcome.terms
+            loss = after_forward(outcome) if after_forward else outcome.loss
+            # Blank images teach nothing, and batch norm would blow their rounding errors up into
+            # a gradient that ruins the weights.
+            return torch.where(_are_blank(inputs[0]), loss.detach(), loss), outcome.terms
 
         with self._guests.joined(), self.gentle.applied() if self.gentle else nullcontext():
             step = self.guard.step(self.objective, forward, self._update, after_backward)

@@ -9,9 +9,6 @@ from avalanche_ssocl.objectives.teacher import MomentumTeacher
 from avalanche_ssocl.runtime.device import autocast
 from avalanche_ssocl.views import Views
 
-_ALIKE = 1e-4
-"""Projections that vary by less than this are taken to be the same."""
-
 
 class TwoViews(Objective):
     """A loss on the raw projections of two views, which have separate forward calls.
@@ -61,11 +58,7 @@ class TwoViews(Objective):
     def projections(self, groups: list[Tensor], batch: int) -> Tensor:
         """The raw ``(2, batch, dim)`` projections of rendered views."""
         h = self.encode(groups, batch, separately=True)
-        z = self.project(self.head, h, separately=True)
-        # Blank frames all project alike. They teach nothing, and batch norm and a cosine would
-        # blow their rounding errors up into a gradient that ruins the weights.
-        spread = z.detach().flatten(0, 1).float().std(dim=0).max()
-        return torch.where(spread < _ALIKE, z.detach(), z)
+        return self.project(self.head, h, separately=True)
 
     def outcome(self, groups: list[Tensor], z: Tensor) -> Outcome:
         """The loss on the projections ``z`` of the views in ``groups``."""
