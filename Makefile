@@ -8,7 +8,7 @@ demo: .venv/.demo
 	$(BIN)/ssocl demo --data "$(DATA)"
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import logging
 import os
 import tarfile
 from pathlib import Path
@@ -13,6 +14,10 @@ from avalanche_ssocl.streams import synthetic_data
 def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     torch.manual_seed(0)
+    # A command that ran in this process has left its handler, on a stream that pytest has closed.
+    log = logging.getLogger("avalanche_ssocl")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 def pytest_runtest_setup(item):
