@@ -14,7 +14,7 @@ from avalanche_ssocl.experiments.inputs import eval_batch_size, open_encoder
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
-from avalanche_ssocl.runtime.files import atomic
+from avalanche_ssocl.runtime.files import atomic, check_output
 
 _ARRAYS = {"features.npy", "paths.npy", "skipped.npy"}
 
@@ -36,10 +36,7 @@ def write_features(
     precision: str,
 ) -> dict[str, Any]:
     """Embed every image under ``folder`` with the encoder at ``source``, and return the arrays."""
-    if out.suffix != ".npz":
-        raise ValueError(f"--out must name an .npz file, got {out}")
-    if out.exists() and not _is_ours(out):
-        raise FileExistsError(f"{out} was not written by ssocl embed: use another name")
+    check_output(out, [".npz"], _is_ours)
     place = resolve_device(device)
     encoder = open_encoder(source, size, framing).to(place)
     data = load_data(folder, None, encoder.size, encoder.framing, unlabelled=True)

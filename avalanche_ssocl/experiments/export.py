@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from avalanche_ssocl.learning.classifier import FILE, Classifier, load_classifier
 from avalanche_ssocl.models import Encoder, load_encoder
 from avalanche_ssocl.runtime.checks import import_extra
-from avalanche_ssocl.runtime.files import atomic
+from avalanche_ssocl.runtime.files import atomic, check_output
 
 MARK = "avalanche-ssocl"
 """The name under which a file holds the classes, as JSON. It also tells our files from others."""
@@ -53,10 +53,7 @@ def _is_ours(path: Path) -> bool:
 
 def write_program(source: str, out: Path) -> str:
     """Export the classifier at ``source``, or else its encoder, and say which it was."""
-    if out.suffix not in (".onnx", ".pt2"):
-        raise ValueError(f"--out must name an .onnx or a .pt2 file, got {out}")
-    if out.exists() and not _is_ours(out):
-        raise FileExistsError(f"{out} was not written by ssocl export: use another name")
+    check_output(out, [".onnx", ".pt2"], _is_ours)
     if out.suffix == ".onnx":
         import_extra("onnxscript", "onnx")
     model = load_classifier(source) if Path(source, FILE).exists() else load_encoder(source)

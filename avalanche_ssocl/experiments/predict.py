@@ -21,7 +21,7 @@ from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.device import resolve_device, resolve_precision
-from avalanche_ssocl.runtime.files import atomic
+from avalanche_ssocl.runtime.files import atomic, check_output
 from avalanche_ssocl.runtime.names import as_text, printable
 
 COLUMNS = ("path", "label", "confidence", "novelty", "frame")
@@ -64,10 +64,7 @@ def write_predictions(
     precision: str,
 ) -> dict[str, Any]:
     """Label every image or frame of ``data``, and return the rows and what was skipped."""
-    if out.suffix != ".csv":
-        raise ValueError(f"--out must name a .csv file, got {out}")
-    if out.exists() and not _is_ours(out):
-        raise FileExistsError(f"{out} was not written by ssocl predict: use another name")
+    check_output(out, [".csv"], _is_ours)
     place = resolve_device(device)
     classifier = load_classifier(model).to(place)
     embed = Embedder(classifier.encoder, place, resolve_precision(precision, place))

@@ -87,9 +87,8 @@ def _estimate(cells: list[Cell]) -> None:
     say(f"in all, roughly {_duration(total)}")
 
 
-def _run_all(cells: list[Cell], out: Path) -> list[str]:
+def _run_all(cells: list[Cell], out: Path, launcher: Any) -> list[str]:
     """Run the cells in turn, and return the names of those that failed."""
-    launcher = _launcher()
     out.mkdir(parents=True, exist_ok=True)
     failures: list[str] = []
     began = time.monotonic()
@@ -112,6 +111,7 @@ def _run_all(cells: list[Cell], out: Path) -> list[str]:
 def run_grid(grid: Path, out: Path, shard: str, dry_run: bool) -> None:
     """Run the unfinished cells of one shard of a grid, or only time a little of each."""
     cells = _shard(read_grid(grid), shard)
+    launcher = None if dry_run else _launcher()  # It imports while the cells are checked.
     from avalanche_ssocl.experiments.cells import CellChecker  # It imports torch.
 
     checker = CellChecker(out)
@@ -129,6 +129,6 @@ def run_grid(grid: Path, out: Path, shard: str, dry_run: bool) -> None:
     if dry_run:
         _estimate(list(waiting.values()))
         return
-    failures = _run_all(list(waiting.values()), out)
+    failures = _run_all(list(waiting.values()), out, launcher)
     if failures:
         raise ValueError(f"{len(failures)} of {len(cells)} cells failed, such as {failures[0]}")

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +28,14 @@ class Stateful(Protocol):
 
     def load_state_dict(self, state: dict[str, Any]) -> object:
         """Restore that state."""
+
+
+def check_output(out: Path, suffixes: Sequence[str], is_ours: Callable[[Path], bool]) -> None:
+    """Refuse an ``--out`` of the wrong type, or one that would replace somebody else's file."""
+    if out.suffix not in suffixes:
+        raise ValueError(f"--out must name a {' or '.join(suffixes)} file, got {out}")
+    if out.exists() and not is_ours(out):
+        raise FileExistsError(f"{out} was not written by this command: use another name")
 
 
 @contextmanager

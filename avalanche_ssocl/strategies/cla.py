@@ -42,7 +42,7 @@ class CLAEStrategy(ReplayStrategy):
     ) -> None:
         super().__init__(loss=loss, buffer=buffer, lr=lr, **shared)
         usual = TEACHER_SIMCLR_WEIGHT if loss == "simclr" else WEIGHT
-        self.weight = self.arguments["weight"] = usual if weight is None else weight
+        self.weight = self.given_or("weight", weight, usual)
         self.momentum = momentum
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:

@@ -5,7 +5,9 @@ from typing import Any
 
 from avalanche_ssocl.losses import InvarianceLoss, TCRLoss, tcr
 from avalanche_ssocl.objectives import multicrop
+from avalanche_ssocl.strategies.self_supervised import LR, REHEARSALS
 from avalanche_ssocl.strategies.ssocl import PatchStrategy
+from avalanche_ssocl.views import recipes
 
 
 class EMPSSLStrategy(PatchStrategy):
@@ -14,9 +16,9 @@ class EMPSSLStrategy(PatchStrategy):
     def __init__(
         self,
         *,
-        rehearsals: float = 3,
-        n_views: int = 20,
-        lr: float = 0.01,
+        rehearsals: float = REHEARSALS,
+        n_views: int = recipes.PATCHES,
+        lr: float = LR,
         weight: float = multicrop.WEIGHT,
         eps_squared: float = tcr.EPS_SQUARED,
         head_widths: Sequence[int] = multicrop.WIDTHS,

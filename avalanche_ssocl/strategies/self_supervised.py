@@ -42,6 +42,11 @@ from avalanche_ssocl.views import BatchedViews, PerImageViews, Recipe, Views, li
 from avalanche_ssocl.views.framing import CENTRE, SMALL_IMAGE, Framing, as_framing, fit
 from avalanche_ssocl.views.pixels import to_uint8
 
+# Imai et al.'s K, M and rate, which a method has unless it says otherwise.
+REHEARSALS = 3
+MEM_SIZE = 1024
+LR = 0.01
+
 
 class NotBuiltError(AttributeError, ValueError):
     """Something was asked for that needs the size of the images, before any has come."""
@@ -105,15 +110,15 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         model: nn.Module | None = None,
         optimizer: torch.optim.Optimizer | None = None,
         backbone: str = "resnet18",
-        rehearsals: float = 3,
+        rehearsals: float = REHEARSALS,
         n_views: int = 2,
-        mem_size: int = 1024,
+        mem_size: int = MEM_SIZE,
         buffer: StoragePolicy | Buffer | str = "cosine",
         buffer_momentum: float = MOMENTUM,
         mode: str = "buffer-only",
         replay_size: int | None = None,
         fresh: int | None = None,
-        lr: float | Depends[float] = 0.01,
+        lr: float | Depends[float] = LR,
         average_decay: float = 0.0,
         readout: bool | str = False,
         gentle: bool | Depends[bool] = False,

@@ -128,6 +128,11 @@ class Configured:
     def constructed(self) -> None:
         """Called once every constructor has finished."""
 
+    def given_or(self, name: str, value: T | None, default: T) -> T:
+        """The argument ``name``, whose ``default`` hangs on others, noted as it is in effect."""
+        self.arguments[name] = in_effect = default if value is None else value
+        return in_effect
+
     def reconstruct(self, changes: dict[str, Any]) -> None:
         """Start again, with ``changes`` to the arguments."""
         given = vars(self).pop("given")

@@ -10,7 +10,12 @@ from avalanche_ssocl.losses import MCCLoss, TCRLoss, mcc, tcr
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.objectives import MultiCrop, Objective, multicrop
 from avalanche_ssocl.optim import LARS
-from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
+from avalanche_ssocl.strategies.self_supervised import (
+    LR,
+    MEM_SIZE,
+    REHEARSALS,
+    SelfSupervisedStrategy,
+)
 from avalanche_ssocl.views import Recipe, Views, recipes
 
 
@@ -47,12 +52,12 @@ class SSOCLStrategy(PatchStrategy):
     def __init__(
         self,
         *,
-        rehearsals: float = 3,
-        n_views: int = 20,
-        mem_size: int = 1024,
+        rehearsals: float = REHEARSALS,
+        n_views: int = recipes.PATCHES,
+        mem_size: int = MEM_SIZE,
         buffer_momentum: float = cosine.MOMENTUM,
         replay_size: int | None = None,
-        lr: float = 0.01,
+        lr: float = LR,
         temperature: float = mcc.TEMPERATURE,
         weight: float = multicrop.WEIGHT,
         eps_squared: float = tcr.EPS_SQUARED,

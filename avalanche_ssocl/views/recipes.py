@@ -32,9 +32,11 @@ class Recipe:
 
 
 BLUR_SIGMA = (0.1, 2.0)
+PATCHES = 20
+"""Imai et al.'s N."""
 
 
-def patches(size: int, count: int = 20) -> list[Recipe]:
+def patches(size: int, count: int = PATCHES) -> list[Recipe]:
     """MCC and EMP-SSL: quarter-area patches, enlarged to the image's size."""
     recipe = Recipe(
         count, size, area=(0.25, 0.25), jitter=(0.4, 0.4, 0.4, 0.2), blur_p=0.1, solarise_p=0.1
