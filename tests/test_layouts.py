@@ -259,7 +259,7 @@ def test_a_label_sheet_as_spreadsheets_save_it(content, tmp_path):
     [
         ("a,b\nimg/0.png,cat", "needs a header"),
         ("path,label\nimg/0.png,cat\n\nimg/9.png,cat", "line 4: there is no image 'img/9.png'"),
-        ("path,label\nimg/0.png,cat\nimg/1.png", "line 3 has no label"),
+        ("path,split,label\nimg/0.png,train,cat\nimg/1.png,test", "line 3 has no label"),
         ("path,label\nimg/0.png,cat\nimg/0.png,dog", "line 3: img/0.png is listed before"),
         ("path,label\nimg/0.png,cat\nimg/1.png,Cat", "'Cat' is also written 'cat'"),
         ("path,label\nimg/0.png,cat, tabby", "more cells than the header"),

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from avalanche_ssocl.data.classes import listed
 from avalanche_ssocl.data.copies import copy_keys
 from avalanche_ssocl.data.files import FileSource
 from avalanche_ssocl.data.holdout import Quotas, a_fifth, held_out, in_all
-from avalanche_ssocl.data.images import ImageSet
+from avalanche_ssocl.data.images import UNLABELLED, ImageSet
 from avalanche_ssocl.runtime.checks import at_least
 
 
@@ -47,6 +48,7 @@ class ImageData:
 
     Attributes:
         classes: The name of each label. Empty without labels.
+        unlabelled: If only some training images have labels, the others. They share a source.
         groups: For each class, the group it is streamed in. By default each is its own.
         halved: The groups that ``seq-im`` halves. By default a seeded half of them.
         group_size: The most images streamed from one group.
@@ -72,6 +74,17 @@ class ImageData:
     spare_test: bool = False
     unread: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    unlabelled: ImageSet | None = None
+
+    @classmethod
+    def partly_labelled(
+        cls, name: str, train: ImageSet, test: ImageSet | None, classes: list[str], **other: Any
+    ) -> "ImageData":
+        """The data of a training set in which some images may have no label."""
+        known = train.labels != UNLABELLED
+        if known.all():
+            return cls(name, train, test, classes, **other)
+        return cls(name, train[known], test, classes, unlabelled=train[~known], **other)
 
     def __post_init__(self) -> None:
         # Without folders to name them, classes called 0, 1, 2 have only their numbers.
@@ -106,6 +119,8 @@ class ImageData:
         if self.classes:
             head = f"{self.name}: {len(self.train):,} training and {len(self.test or ()):,} test"
             head += f" images in {len(self.classes):,} classes ({listed(self.classes)})"
+            if self.unlabelled:
+                lines.append(f"also {len(self.unlabelled):,} training images without a label")
             tested = self.test.labels.unique() if self.test else torch.empty(0, dtype=torch.long)
             if unseen := tested[~torch.isin(tested, self.train.labels)].tolist():
                 names = listed(self.classes[label] for label in unseen)
@@ -119,7 +134,7 @@ class ImageData:
         """A short hash of the images' content, classes and order. Names and places play no part."""
         grouping = (self.classes, self.groups, self.halved, self.group_size, self.independent)
         digest = hashlib.sha256(repr(grouping).encode())
-        for images in (self.train, *([self.test] if self.test else [])):
+        for images in (self.train, *filter(None, (self.test, self.unlabelled))):
             signature = images.source.signature(images.rows)
             digest.update(signature.numpy().tobytes() + images.labels.numpy().tobytes())
         return digest.hexdigest()[:12]
@@ -173,6 +188,27 @@ class ImageData:
             return self
         note = f"left out of the test set: {int(copies.sum()):,} copies of training images"
         return replace(self, test=self.test[~copies])._noting(note)
+
+    def with_unlabelled(self, labelled: ImageSet, seed: int | None = None) -> ImageSet:
+        """``labelled``, spread evenly among the `unlabelled` images, which a ``seed`` shuffles.
+
+        Those that are copies of a test image, or in its clip, are left out.
+        """
+        others = self.unlabelled
+        if others and self.test:
+            tested = torch.isin(*copy_keys(others, self.test))
+            if self.clips is not None and self.test.source is others.source:
+                tested |= torch.isin(self.clips[others.rows], self.clips[self.test.rows])
+            others = others[~tested]
+        if not others:
+            return labelled
+        if seed is not None:
+            others = others[fixed_shuffle(len(others), seed)]
+        times = [
+            (torch.arange(len(part)).double() + 0.5) / len(part) for part in (labelled, others)
+        ]
+        rows = torch.cat([labelled.rows, others.rows])
+        return ImageSet(labelled.source, rows[torch.cat(times).argsort(stable=True)])
 
     def limit(self, per_class: int | None = None, test_size: int | None = None) -> "ImageData":
         """Keep a fixed sample of ``per_class`` training images a class, and of the test set."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from avalanche_ssocl.data.adapters import DatasetSource
 from avalanche_ssocl.data.classes import check_test_classes, training_names
 from avalanche_ssocl.data.dataset import ImageData
-from avalanche_ssocl.data.images import ImageSet
+from avalanche_ssocl.data.images import UNLABELLED, ImageSet
 from avalanche_ssocl.data.items import label_value
 from avalanche_ssocl.runtime.names import natural
 from avalanche_ssocl.views.framing import Framing
@@ -64,7 +64,8 @@ def _numbering(
 
 def _number_classes(sources: list[DatasetSource], labels: list[Labels]) -> list[str]:
     """Fill in each source's labels, and return the classes."""
-    classes, named = _numbering(sources, labels)
+    known: list[Labels] = [[label for label in part if label is not None] for part in labels]
+    classes, named = _numbering(sources, known)
     parts = [[str(name) for name in part] for part in named]
     if len(parts) > 1:
         meant = training_names(classes, dict.fromkeys(parts[1]))
@@ -72,8 +73,10 @@ def _number_classes(sources: list[DatasetSource], labels: list[Labels]) -> list[
         check_test_classes(dict.fromkeys(parts[0]), dict.fromkeys(parts[1]))
         classes = list(dict.fromkeys([*classes, *meant.values()]))
     label_of = {name: label for label, name in enumerate(classes)}
-    for source, names in zip(sources, parts, strict=True):
-        source.labels = torch.tensor([label_of[name] for name in names])
+    for source, own, names in zip(sources, labels, parts, strict=True):
+        has_label = torch.tensor([label is not None for label in own])
+        source.labels = torch.full((len(own),), UNLABELLED)
+        source.labels[has_label] = torch.tensor([label_of[name] for name in names])
     return classes
 
 
@@ -103,9 +106,11 @@ def load_pair(
                 " label 'label', or pass unlabelled=True"
             )
         return ImageData("dataset", images[0], notes=("no labels: the items have none",))
-    for split, part in zip(("training", "test"), labels, strict=False):
-        if None in part:
-            raise ValueError(f"{split} image {part.index(None)} has no label, and others have one")
+    if len(labels) > 1 and None in labels[1]:
+        raise ValueError(
+            f"test image {labels[1].index(None)} has no label, which only a training image may lack"
+        )
     _refuse_tasks(sources[0])
     classes = _number_classes(sources, labels)
-    return ImageData("dataset", images[0], images[1] if len(images) > 1 else None, classes)
+    test_images = images[1] if len(images) > 1 else None
+    return ImageData.partly_labelled("dataset", images[0], test_images, classes)

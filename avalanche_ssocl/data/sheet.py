@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ _HEADINGS = {
     "clip": ("clip", "clipid", "video", "videoid", "track", "trackid"),
 }
 """What each column may be called, best first, without case, spaces and underscores."""
+_NO_LABEL = re.compile(r"([-\N{MINUS SIGN}]1([.,]0*)?)?")
+"""An empty cell, or minus one."""
 _TITLE_LINES = 20
 """How far down the header may be."""
 
@@ -114,14 +117,20 @@ def sheet_table(path: Path, unlabelled: bool = False) -> Table:
         where = f"{path}, line {number}"
         row = Row(_image_path(str(path.parent), record["path"], where))
         if not unlabelled:
-            if not (label := unicodedata.normalize("NFC", record["label"])):
-                raise ValueError(f"{where} has no label: fill it in, or pass --unlabelled")
+            written = unicodedata.normalize("NFC", record["label"])
+            has_label = not _NO_LABEL.fullmatch(written)
             split = _split_word(record.get("split", "train"), where)
-            label = _one_spelling(label, spellings.setdefault(split, {}), where)
+            label = None
+            if has_label:
+                label = _one_spelling(written, spellings.setdefault(split, {}), where)
+            elif split != "train":
+                raise ValueError(f"{where} has no label, which only a training image may lack")
             row = Row(row.path, label, split, record.get("clip") or None)
         if rows.setdefault(row.path, row) != row:
             raise ValueError(f"{where}: {record['path']} is listed before, with other values")
 
+    if not unlabelled and {record["label"].lstrip("+") for _, record in records} == {"-1", "1"}:
+        raise ValueError(f"{path} has the labels -1 and 1, but -1 means no label: write 0 and 1")
     test = next((word for word in TEST_WORDS if word in spellings), None)
     table = Table([])
     readable = tuple(f".{extension}" for extension in readable_extensions())

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -73,7 +73,7 @@ def _clips_from_paths(paths: Sequence[str]) -> Sequence[str]:
     return tracks if named_by_track else paths
 
 
-def _clip_numbers(by_class: Mapping[str, list[Row]]) -> Tensor:
+def _clip_numbers(by_class: Mapping[str, list[Row]], unlabelled: list[Row]) -> Tensor:
     numbers: dict[str, int] = {}
     found = []
     for rows in by_class.values():
@@ -82,13 +82,14 @@ def _clip_numbers(by_class: Mapping[str, list[Row]]) -> Tensor:
         else:
             clips = _clips_from_paths([row.path for row in rows])
         found += [numbers.setdefault(clip, len(numbers)) for clip in clips]
+    found += [numbers.get(row.clip or row.path, -1) for row in unlabelled]
     return torch.tensor(found)
 
 
 def _by_class(rows: list[Row], split: str) -> dict[str, list[Row]]:
     grouped = defaultdict(list)
     for row in rows:
-        if row.split == split:
+        if row.split == split and row.label is not None:
             grouped[str(row.label)].append(row)
     return grouped
 
@@ -108,7 +109,7 @@ def open_table(name: str, table: Table, size: int | None, framing: Framing | Non
     if not table.rows:
         raise FileNotFoundError(f"{name} has no images")
     account = {"unread": table.unread, "notes": tuple(table.notes)}
-    if table.rows[0].label is None:
+    if all(row.label is None for row in table.rows):
         paths = [row.path for row in table.rows]
         source = FileSource(paths, [UNLABELLED] * len(paths), size, framing)
         return ImageData(name, ImageSet(source), **account)  # type: ignore[arg-type]
@@ -119,18 +120,20 @@ def open_table(name: str, table: Table, size: int | None, framing: Framing | Non
     test = found if table.as_written else _under_training_names(train, found)
     classes = table.classes or sorted({*train, *test}, key=natural)
 
-    def source_of(split: Mapping[str, list[Row]], like: FileSource | None) -> FileSource:
+    def listing(split: Mapping[str, list[Row]], unlabelled: list[Row]) -> tuple[Any, Any]:
+        """The paths and the labels of a split, class by class."""
         paths = [row.path for each in classes for row in split.get(each, ())]
         labels = [label for label, each in enumerate(classes) for _ in split.get(each, ())]
-        return FileSource(paths, labels, size, framing, like)
+        return paths + [row.path for row in unlabelled], labels + [UNLABELLED] * len(unlabelled)
 
-    source = source_of(train, None)
-    return ImageData(
+    unlabelled = [row for row in table.rows if row.label is None]
+    source = FileSource(*listing(train, unlabelled), size, framing)
+    return ImageData.partly_labelled(
         name,
         ImageSet(source),
-        ImageSet(source_of(test, source)) if test else None,
+        ImageSet(FileSource(*listing(test, []), size, framing, source)) if test else None,
         classes,
-        clips=_clip_numbers({each: train[each] for each in classes if each in train}),
+        clips=_clip_numbers({each: train[each] for each in classes if each in train}, unlabelled),
         shuffle_frames=True,
-        **account,  # type: ignore[arg-type]
+        **account,
     )

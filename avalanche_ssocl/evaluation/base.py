@@ -86,7 +86,7 @@ class ClassAccuracyMetric(StreamMetric):
         """Note the stream's labels, which are not those of replayed items."""
         if isinstance(strategy, SinglePass) and strategy.stream_labels is not None:
             keys = class_keys(strategy.stream_labels, strategy.stream_tasks)
-            self.seen |= dict.fromkeys(keys.tolist(), self.evaluations)
+            self.seen |= dict.fromkeys(keys[keys >= 0].tolist(), self.evaluations)
 
     after_base_classes = after_training_iteration
 

@@ -1,7 +1,7 @@
 """``ssocl pretrain``: from a dataset to a saved encoder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -179,6 +179,8 @@ def run_epochs(
     if schedule.eval_every and not scored.test:
         raise ValueError(f"--eval-every needs labelled test images, and {whole.name} has none")
     validation = None
+    if classes.count is None and not method.labelled:
+        data = replace(data, train=data.with_unlabelled(data.train))
     if method.labelled:
         data.require_labels(f"{schedule.method} pre-training")
         if len(data.train) >= 2 * VALIDATION_SHARE:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from avalanche_ssocl.data.adapters import image_sets
-from avalanche_ssocl.data.images import ImageSet
+from avalanche_ssocl.data.images import UNLABELLED, ImageSet
 from avalanche_ssocl.heads import OnlineHead
 from avalanche_ssocl.heads.tasks import class_keys, label_of, task_of
 from avalanche_ssocl.models import Encoder, Features
@@ -175,6 +175,11 @@ class FrozenStrategy(StreamStrategy):
             self.mbatch[0] = to_float(self.mb_x)
 
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
+        labelled = y != UNLABELLED
+        if not labelled.any():
+            return
+        if not labelled.all():
+            x, y, tasks = x[labelled], y[labelled], tasks[labelled]
         # Plugins see the batch on the device, as in Avalanche, and may change it. Without any, the
         # host's own copy is used, so that it does not wait to get the same values back.
         watched = self.device.type == "cpu" or len(self.plugins) > _OWN_PLUGINS
@@ -191,6 +196,11 @@ class FrozenStrategy(StreamStrategy):
         self.head.learn(features, class_keys(y, tasks))
         self._after_update()
         self._after_training_iteration()
+
+    def _before_eval(self, **kwargs: Any) -> None:
+        if self.images and not self.head.rows:
+            self.advise("no training image has had a label, so nothing has been learned")
+        super()._before_eval(**kwargs)
 
     def forward(self) -> Tensor:
         scores = super().forward()

@@ -176,6 +176,7 @@ def online_benchmark(
             raise ValueError("classes come one at a time, so leave experiences out")
         grouping_seed = seed if class_order_seed is None else class_order_seed
         images = images.in_experiences(experiences, grouping_seed)
+    streams_all = classes is None
     if classes is None:
         classes = class_order(images.n_groups, class_order_seed)
     else:
@@ -183,10 +184,14 @@ def online_benchmark(
         if len(set(classes)) != len(classes) or not set(classes) <= set(range(len(images.classes))):
             raise ValueError(f"classes must be distinct labels below {len(images.classes)}")
     positions = torch.from_numpy(stream_order(images, order, seed, classes))
-    benchmark = OnlineBenchmark(images, images.train[positions], batch_size)
+    arrivals = labelled = images.train[positions]
+    if streams_all:
+        arrivals = images.with_unlabelled(labelled, seed if order == "iid" else None)
+    benchmark = OnlineBenchmark(images, arrivals, batch_size)
     benchmark.validation = held
     if experiences is not None:
-        groups = torch.tensor(images.groups)[images.train[positions].labels]
+        groups = torch.tensor(images.groups)[labelled.labels]
         sizes = groups.bincount(minlength=experiences)[list(classes)]
-        benchmark.boundaries = [math.ceil(end / batch_size) for end in sizes.cumsum(0).tolist()]
+        ends = sizes.cumsum(0) * len(arrivals) // len(labelled)  # Unlabelled ones come evenly.
+        benchmark.boundaries = [math.ceil(end / batch_size) for end in ends.tolist()]
     return benchmark
