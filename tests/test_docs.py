@@ -1,5 +1,6 @@
 """Runs every example, and every Python and bash snippet in the docs."""
 
+import csv
 import re
 import runpy
 import shlex
@@ -8,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from avalanche import benchmarks
-from helpers import QUICK, ssocl
+from helpers import QUICK, ssocl, write_class_folders
 
 import avalanche_ssocl
 from avalanche_ssocl.experiments.cli import main
@@ -100,6 +102,22 @@ def test_stream_to_classifier():
         (ROOT / "examples/stream_to_classifier.sh").read_text().replace("$data", "synthetic")
     )
     assert Path("runs/classifier/result.json").exists()
+
+
+def test_camera(example, tmp_path):
+    data = synthetic_data(per_class=12, test_per_class=4, size=32)
+    for split, images in (("train", data.train), ("test", data.test)):
+        write_class_folders(tmp_path / "shapes" / split, images, data.classes)
+    ssocl("pretrain", method="supervised", data="synthetic", per_class=2, epochs=0, out="public")
+    printed = example("camera.py", tmp_path / "shapes", "--encoder", "public", "--size", 32)
+    rows = list(csv.DictReader(Path("runs/camera/predictions.csv").read_text().splitlines()))
+    right = sum(Path(row["path"]).parent.name == row["label"] for row in rows)
+    assert len(rows) == 40 and right > 8 and f"accuracy: {right / 40:.1%}" in printed
+    classifier = avalanche_ssocl.load_classifier("runs/camera/classifier")
+    assert sorted(classifier.classes) == sorted(data.classes)
+    x = data.test.read().x
+    exported = torch.export.load("runs/camera/classifier.pt2").module()
+    assert exported(x)[0].equal(classifier(x).label)
 
 
 def test_similar_images(example, folder):

@@ -10,6 +10,7 @@ from torch import Tensor
 from avalanche_ssocl.buffers import Buffer
 from avalanche_ssocl.evaluation.base import StreamMetric
 from avalanche_ssocl.learning.roles import LabelFree, SinglePass
+from avalanche_ssocl.learning.unlabelled import effective_rank
 from avalanche_ssocl.plugins import RehearsalPlugin, StoragePolicy
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.runtime.device import in_float64
@@ -90,9 +91,7 @@ class EffectiveRank(StreamMetric):
         gram, self._gram = self._gram, None
         if gram is None:
             return []
-        singular = torch.linalg.eigvalsh(gram).clamp(min=0).sqrt()
-        entropy = torch.special.entr(singular / singular.sum().clamp(min=1e-30)).sum()
-        return self.emit(strategy, {"EffectiveRank": float(entropy.exp())})
+        return self.emit(strategy, {"EffectiveRank": effective_rank(gram)})
 
 
 def _buffer_of(strategy: Any) -> Buffer | None:

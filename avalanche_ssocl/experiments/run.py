@@ -18,6 +18,7 @@ from avalanche_ssocl.experiments.options import refuse_unused
 from avalanche_ssocl.experiments.plans import Plan, StreamChoice, make_plan
 from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.experiments.stream_job import StreamJob
+from avalanche_ssocl.models import FastNet
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import resolve_device
 from avalanche_ssocl.runtime.first_settings import FLAGS, first_defaults
@@ -108,6 +109,8 @@ def run_stream(
         if encoder is not None:
             model = inputs.open_encoder(encoder, images.image_size, images.framing)
             model.pretrained |= first_release  # 0.1.0 took every stored encoder for that.
+            if first_release and method.name == "ssocl-fast":
+                defaults["readout"] = isinstance(model.backbone, FastNet)
         plan = make_plan(method, images, stream, model, first_release, earlier)
         if plan.data is None:
             refuse_unused("to a video", bank_size=scoring.bank_size, eval_every=scoring.eval_every)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from avalanche_ssocl.evaluation import OnlineAccuracy
+from avalanche_ssocl.experiments.comparing import BeforeAndAfter
 from avalanche_ssocl.experiments.continuing import EarlierRun
 from avalanche_ssocl.experiments.job import Training
 from avalanche_ssocl.experiments.keeping import keep_classifier
@@ -57,6 +58,7 @@ class StreamJob(Training):
         self.eval_seconds = 0.0
         self.curve: list[dict[str, Any]] = []
         self.skipped: dict[str, str] = {}
+        self.comparison: BeforeAndAfter | None = None
         self._ticked = time.perf_counter()
 
     @property
@@ -98,6 +100,8 @@ class StreamJob(Training):
             self.earlier_batches = self.strategy.batches
             self.earlier_images = self.strategy.images
         self.strategy.prepare(self.plan.size)
+        if self.plan.test_stream is None and isinstance(self.strategy, LabelFree):
+            self.comparison = BeforeAndAfter(self.finished_encoder())
         self._lap()
         if self.plan.test_stream is not None:
             log.info("evaluating before training")
@@ -114,6 +118,8 @@ class StreamJob(Training):
         self._lap()
         for experience in self.plan.stream_from(self.step):
             self.strategy.train(experience)
+            if self.comparison is not None:
+                self.comparison.offer(experience)
             periodic = self.eval_every and self.step % self.eval_every == 0
             if (periodic or self.step in boundaries) and self.step != self.length:
                 self._evaluate()
@@ -168,6 +174,8 @@ class StreamJob(Training):
             "curve": self.curve,
         }
         result |= strategy.summary(classes)
+        if isinstance(strategy, LabelFree) and self.comparison is not None:
+            result |= self.comparison.finish(strategy.embed, folder)
         if isinstance(strategy, FrozenStrategy) and data is not None:
             learned = [] if self.plan.streamed is None else [self.plan.streamed]
             learned += [self.plan.base.train] if self.plan.base else []
@@ -184,8 +192,12 @@ class StreamJob(Training):
             "earlier_batches": self.earlier_batches,
             "earlier_images": self.earlier_images,
         }
-        return {"strategy": self.strategy.state_dict(), "run": run}
+        comparison = self.comparison and self.comparison.state_dict()
+        return {"strategy": self.strategy.state_dict(), "run": run, "comparison": comparison}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.strategy.load_state_dict(state["strategy"])
         vars(self).update(state["run"])
+        if state.get("comparison"):
+            self.comparison = BeforeAndAfter(self.finished_encoder())
+            self.comparison.load_state_dict(state["comparison"])

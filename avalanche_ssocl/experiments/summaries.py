@@ -15,6 +15,12 @@ def describe_run(result: dict[str, Any], out: str | Path) -> str:
     if result["config"].get("experiences") and result["top1_mean"] is not None:
         text += f", {result['top1_mean']:.2f}% on average"
         text += f"; {result['backward_passes']:,} backward passes"
+    if result.get("view_match") is not None:
+        text += (
+            f"\nframes found again from a changed view: {result['view_match_before']:.1f}% before,"
+            f" {result['view_match']:.1f}% after; effective rank:"
+            f" {result['effective_rank_before']:.1f} before, {result['effective_rank']:.1f} after"
+        )
     if result["skipped_images"]:
         text += f"\n{result['skipped_images']} unreadable images were skipped: see result.json"
     return f"{text}\nwrote {Path(out, 'result.json')}"

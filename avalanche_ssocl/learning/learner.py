@@ -11,19 +11,23 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from avalanche_ssocl.buffers import Buffer
+from avalanche_ssocl.data.synthetic import synthetic_data
 from avalanche_ssocl.learning.average import WeightAverage
 from avalanche_ssocl.learning.gentle import GentleTuning
 from avalanche_ssocl.learning.guests import Guests
+from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.features import evaluating
 from avalanche_ssocl.models.memory import fit_in_memory
 from avalanche_ssocl.objectives import Objective, Outcome
 from avalanche_ssocl.optim.guard import Losses, Step, UpdateGuard, require_finite
 from avalanche_ssocl.optim.state import restore_optimizer
 from avalanche_ssocl.runtime import compat, distributed
-from avalanche_ssocl.runtime.device import autocast
+from avalanche_ssocl.runtime.device import autocast, send
 
 READOUT_SAMPLE = 2048
 """The most images that a readout is fitted to. Its cost grows with their cube."""
+FOREIGN_PER_SHAPE = 6
+"""A `Blend` is shown so many drawings of each synthetic shape, as images that no encoder knows."""
 BLANK_LEVELS = 4
 """Images that are all one colour, to within this many of the 255 levels, are blank."""
 
@@ -55,6 +59,7 @@ class Learner:
         precision: ``"float32"`` or ``"bfloat16"``.
         average_decay: Score a `WeightAverage` with this decay. Zero scores the latest weights.
         readout: End the scored encoder in a `Readout`; see `outdate_readout`.
+        blended_layer: Make that a `Blend` with this layer.
         gentle: What to hold still in a pre-trained encoder.
 
     Attributes:
@@ -72,6 +77,7 @@ class Learner:
         *,
         average_decay: float = 0.0,
         readout: bool = False,
+        blended_layer: str | None = None,
         gentle: GentleTuning | None = None,
     ) -> None:
         self.objective = objective
@@ -90,7 +96,9 @@ class Learner:
             self.encoder = self.average.encoder
         else:
             self.encoder = objective.encoder.twin() if readout else objective.encoder
-        if readout:
+        if readout and blended_layer is not None:
+            self.encoder.add_blend(blended_layer)
+        elif readout:
             self.encoder.add_readout()
 
     def use_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
@@ -171,9 +179,19 @@ class Learner:
         encoder, readout = self.encoder, self.encoder.readout
         if readout is None or len(sample) < 2:
             return
-        batches = sample.images[:READOUT_SAMPLE].split(batch_size)
-        with evaluating(encoder), autocast(self.device, self.precision):
-            readout.fit(torch.cat([readout.pool(encoder.feature_maps(x)) for x in batches]))
+
+        def pooled(images: Tensor) -> Tensor:
+            batches = images.split(batch_size)
+            with evaluating(encoder), autocast(self.device, self.precision):
+                return torch.cat([readout.pool(encoder.feature_maps(x)) for x in batches])
+
+        stored = pooled(sample.images[:READOUT_SAMPLE])
+        if isinstance(readout, Blend):
+            arrival = send(sample.ids[:READOUT_SAMPLE].argsort(), self.device)
+            shapes = synthetic_data(FOREIGN_PER_SHAPE, 1).train.read().x
+            readout.fit(stored[arrival], pooled(shapes))
+        else:
+            readout.fit(stored)
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to carry on. A readout is fitted afresh."""

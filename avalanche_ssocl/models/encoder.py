@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avalanche_ssocl.models.features import Features, evaluating
+from avalanche_ssocl.models.blend import Blend
+from avalanche_ssocl.models.features import Features, evaluating, unwrapped
 from avalanche_ssocl.models.preprocessing import (
     HALF,
     Preprocessing,
@@ -16,7 +17,7 @@ from avalanche_ssocl.models.preprocessing import (
 )
 from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.models.stages import pooled, run_checkpointed, stages
-from avalanche_ssocl.models.taps import Tap
+from avalanche_ssocl.models.taps import Tap, middle_layer
 from avalanche_ssocl.runtime.checks import LIMITS, at_least, at_most
 from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.views.framing import WHOLE, Framing, as_framing, fit
@@ -54,7 +55,7 @@ class Encoder(nn.Module):
     Attributes:
         dim: The width of the backbone's pooled output.
         trained_views: How many views it has encoded for a backward pass.
-        readout: If set, whole images get this `Readout` of the last feature maps instead.
+        readout: If set, whole images get this `Readout` or `Blend` instead.
         pretrained: Whether adapting it should be gentle. A loaded one is, unless `from_stream`.
         from_stream: Whether it has been learning online at the full rate, and can go on so.
         checkpointing: Recompute activations in the backward pass, to save memory.
@@ -88,7 +89,7 @@ class Encoder(nn.Module):
         self.pretrained = own is not None
         self.labelled_images = torch.empty(0, dtype=torch.long)
         self.from_stream = False
-        self.readout: Readout | None = None
+        self.readout: Readout | Blend | None = None
         self.trained_views = 0
         self._depth = 0
         """How many stages lead to the features, once checkpointing or a readout needs to know."""
@@ -110,7 +111,7 @@ class Encoder(nn.Module):
     @property
     def width(self) -> int:
         """The width of a whole image's features, which a readout changes."""
-        return self.dim if self.readout is None else len(self.readout.centre)
+        return self.dim if self.readout is None else self.readout.width
 
     @property
     def crop(self) -> float:
@@ -215,9 +216,25 @@ class Encoder(nn.Module):
         self.readout = Readout(sample.shape[1]).to(sample.device)
         return self.readout
 
+    def middle_layer(self) -> str | None:
+        """The layer that a `Blend` would read, if the backbone has one."""
+        with evaluating(self):
+            x = self.normalise(self.test_pattern(self.size))
+            return middle_layer(unwrapped(self.backbone), x)
+
+    def add_blend(self, layer: str) -> Blend:
+        """Give whole images a `Blend` with ``layer``, which starts with no share."""
+        with evaluating(self):
+            x = self.normalise(self.test_pattern(self.size))
+            sample = Blend.pool(self.features.with_layer(x, layer))
+        self.readout = Blend(layer, self.dim, sample.shape[1] - self.dim).to(sample.device)
+        return self.readout
+
     def feature_maps(self, images: Tensor) -> tuple[Tensor, ...]:
-        """What the readout reads: the last stage's input and output, or else the features."""
+        """What the readout reads. For a `Readout`, that is the last stage's input and output."""
         x = self.preprocess(images)
+        if isinstance(self.readout, Blend):
+            return self.features.with_layer(x, self.readout.layer)
         if not self._depth:
             return (self.features.forward(x),)
         *earlier, last = stages(self.backbone)[: self._depth]

@@ -122,6 +122,16 @@ class Features(nn.Module):
         handle: torch.utils.hooks.RemovableHandle = layer.register_forward_pre_hook(keep_input)
         return handle
 
+    def with_layer(self, x: Tensor, name: str) -> tuple[Tensor, Tensor]:
+        """The features of ``x``, and what the layer ``name`` gave on the way."""
+        found: list[Tensor] = []
+
+        def keep(module: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+            found.append(output.clone())  # The next layer may work in place.
+
+        with unwrapped(self.model).get_submodule(name).register_forward_hook(keep):
+            return self.forward(x), found[-1]
+
     def forward(self, x: Tensor) -> Tensor:
         """The features of ``x``."""
         tap = self.locate(x)

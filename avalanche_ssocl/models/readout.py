@@ -18,11 +18,19 @@ DAMPING_POWER = 0.35
 """An axis with r times the mean variance is scaled by ``(1 + onset * r) ** -power``."""
 
 
-class Readout(nn.Module):
-    """Pools some feature maps, then damps the leading principal axes.
+def damping(spread: Tensor, power: float) -> tuple[Tensor, Tensor]:
+    """The leading axes of the ``(n, width)`` rows, and by what share of itself each is changed."""
+    spread = in_float64(spread)
+    # The n x n Gram matrix has the covariance's eigenvalues, in rising order.
+    variances, mixtures = torch.linalg.eigh(spread @ spread.T)
+    variances = variances.clamp(min=0).flip(0)
+    axes = F.normalize(mixtures.flip(1)[:, :RANK].T @ spread, eps=1e-6)
+    excess = DAMPING_ONSET * variances / (variances.mean() + 1e-9)
+    return axes.float(), ((excess + 1)[:RANK] ** -power - 1).float()
 
-    A few directions, such as overall colour, otherwise decide every cosine. `fit` needs no labels.
-    """
+
+class Damper(nn.Module):
+    """Centres ``(n, width)`` vectors, and shrinks them along some axes, once it has those."""
 
     centre: Tensor
     axes: Tensor
@@ -33,6 +41,30 @@ class Readout(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("axes", torch.zeros(RANK, width))
         self.register_buffer("gains", torch.zeros(RANK))
+
+    def damp_along(self, spread: Tensor, centre: Tensor, power: float) -> None:
+        """From now on, subtract ``centre`` and damp the axes along which ``spread`` varies most."""
+        axes, gains = damping(spread, power)
+        self.axes.zero_()[: len(gains)].copy_(axes)
+        self.gains.zero_()[: len(gains)].copy_(gains)
+        self.centre.copy_(centre)
+
+    def damped(self, vectors: Tensor) -> Tensor:
+        """``vectors``, centred and damped."""
+        x = vectors - self.centre
+        return x.addmm_(x @ self.axes.T * self.gains, self.axes)
+
+
+class Readout(Damper):
+    """Pools some feature maps, then damps the leading principal axes.
+
+    A few directions, such as overall colour, otherwise decide every cosine. `fit` needs no labels.
+    """
+
+    @property
+    def width(self) -> int:
+        """The width of its output."""
+        return len(self.centre)
 
     @staticmethod
     def pool(outputs: Sequence[Tensor]) -> Tensor:
@@ -53,18 +85,8 @@ class Readout(nn.Module):
         """Find the leading axes of an ``(n, width)`` sample from `pool`."""
         with autocast(pooled.device, "float32"):
             centre = pooled.mean(dim=0)
-            spread = in_float64(pooled - centre)
-            # The n x n Gram matrix has the covariance's eigenvalues, in rising order.
-            variances, mixtures = torch.linalg.eigh(spread @ spread.T)
-            variances = variances.clamp(min=0).flip(0)
-            axes = F.normalize(mixtures.flip(1)[:, :RANK].T @ spread, eps=1e-6)
-            excess = DAMPING_ONSET * variances / (variances.mean() + 1e-9)
-            gains = (excess + 1)[:RANK] ** -DAMPING_POWER - 1
-            self.axes.zero_()[: len(gains)].copy_(axes.float())
-            self.gains.zero_()[: len(gains)].copy_(gains.float())
-            self.centre.copy_(centre)
+            self.damp_along(pooled - centre, centre, DAMPING_POWER)
 
     def forward(self, outputs: Sequence[Tensor]) -> Tensor:
         with autocast(self.centre.device, "float32"):
-            x = self.pool(outputs) - self.centre
-            return x.addmm_(x @ self.axes.T * self.gains, self.axes)
+            return self.damped(self.pool(outputs))

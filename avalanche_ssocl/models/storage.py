@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from avalanche_ssocl.models.backbones import channels_last
+from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.checkpoints import PICK, resnet_weights
 from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.fastnet import FastNet
 from avalanche_ssocl.models.features import unwrapped
-from avalanche_ssocl.models.preprocessing import IMAGENET, timm_preprocessing
+from avalanche_ssocl.models.preprocessing import IMAGENET
 from avalanche_ssocl.models.resnet import ResNet18
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
+from avalanche_ssocl.models.timm_models import fit_to_size, from_timm
 from avalanche_ssocl.runtime.checks import LIMITS, at_most, import_extra
 from avalanche_ssocl.runtime.files import read_tensors, write_json, write_tensors
 from avalanche_ssocl.runtime.formats import (
@@ -89,6 +91,7 @@ def save_encoder(encoder: Encoder, folder: str | Path) -> None:
         "std": encoder.statistics[1],
         "classes": encoder.classes,
         "from_stream": encoder.from_stream,
+        "blended_layer": encoder.readout.layer if isinstance(encoder.readout, Blend) else None,
     }
     write_json(folder / "encoder.json", description)
 
@@ -124,9 +127,11 @@ def load_encoder(
     elif path.is_file():
         encoder = _from_resnet_file(path, pick or None)
     else:
-        encoder = _from_timm(str(source))
+        encoder = from_timm(str(source), image_size)
     encoder.pretrained = not encoder.from_stream
     if image_size is not None:
+        if encoder.architecture and image_size != encoder.size:
+            encoder.architecture |= fit_to_size(encoder.backbone, image_size)
         if not encoder.accepts(image_size):
             raise ValueError(f"{source} cannot take images of {image_size} px")
         encoder.size = image_size
@@ -139,6 +144,8 @@ def _build(architecture: Mapping[str, Any]) -> nn.Module:
     model: nn.Module
     if architecture["library"] == "timm":
         model = import_extra("timm", "timm").create_model(name, num_classes=0)
+        if "input_size" in architecture:
+            fit_to_size(model, architecture["input_size"])
     elif architecture["library"] == "torchvision":
         from torchvision.models import get_model
 
@@ -196,7 +203,8 @@ def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
     encoder.architecture, encoder.labelled_images = about["architecture"], labelled
     encoder.from_stream = about.get("from_stream", _learned_online(folder, bool(readout)))
     if readout:
-        _load_exactly(encoder.add_readout(), readout, folder)
+        layer = about.get("blended_layer")
+        _load_exactly(encoder.add_blend(layer) if layer else encoder.add_readout(), readout, folder)
     return encoder
 
 
@@ -218,23 +226,4 @@ def _from_resnet_file(path: Path, pick: str | None) -> Encoder:
     size, framing = (32, WHOLE) if small else (224, IMAGENET_CROP)
     encoder = Encoder(backbone, size, IMAGENET, framing=framing)
     encoder.architecture = architecture
-    return encoder
-
-
-def _from_timm(source: str) -> Encoder:
-    name = source.removeprefix("timm/")
-    missing = FileNotFoundError(f"encoder {source!r} is not a folder, a file or a timm model")
-    if "/" in name:
-        raise missing
-    timm = import_extra("timm", "timm")
-    if not timm.is_model(name):
-        raise missing
-    try:
-        model = timm.create_model(name, pretrained=True, num_classes=0)
-    except RuntimeError as error:
-        raise ValueError(f"could not load {source}: {error}") from error
-    own = timm_preprocessing(model)
-    assert own is not None
-    encoder = Encoder(channels_last(model), own.size, own.statistics, None, "", framing=own.framing)
-    encoder.architecture = {"library": "timm", "name": name}
     return encoder

@@ -15,6 +15,10 @@ _OUTPUT_KEYS = ("logits", "image_embeds", "pooler_output", "features", "last_hid
 """The entries of a dictionary output that may stand for it, best first."""
 _TOLERANCE = 0.02
 """Of two outputs' range, which leaves room for bfloat16."""
+_WEIGHTED = (nn.Conv2d, nn.Linear)
+"""Depth is counted in these layers."""
+_MIDDLE = 0.45
+"""The share of the depth at which a ResNet's second stage ends, or a small ViT's fifth block."""
 
 
 class Tap(NamedTuple):
@@ -158,6 +162,26 @@ def find_tap(model: nn.Module, x: Tensor) -> Tap:
         return Tap()
     head = _named_head(calls, pooled(output)) or _last_linear(calls, pooled(output))
     return Tap() if head is None else Tap(head.name, "input")
+
+
+def _is_block(model: nn.Module, name: str) -> bool:
+    """Whether the layer ``name`` is one of several alike, and is itself at least two deep."""
+    layer = model.get_submodule(name)
+    siblings = model.get_submodule(name.rpartition(".")[0]).children()
+    alike = sum(type(sibling) is type(layer) for sibling in siblings)
+    return alike > 1 and sum(isinstance(inner, _WEIGHTED) for inner in layer.modules()) > 1
+
+
+def middle_layer(model: nn.Module, x: Tensor) -> str | None:
+    """The block about half-way through ``model`` that gives a feature map or tokens, if any."""
+    depth = 0
+    ends_at = {}
+    for call in _trace(model, x)[0]:
+        depth += isinstance(call.module, _WEIGHTED)
+        has_positions = isinstance(call.output, Tensor) and call.output.ndim in (3, 4)
+        if has_positions and _is_block(model, call.name):
+            ends_at[call.name] = depth
+    return min(ends_at, key=lambda name: abs(ends_at[name] - _MIDDLE * depth), default=None)
 
 
 def first_release_tap(model: nn.Module, x: Tensor) -> Tap:

@@ -46,7 +46,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         *,
         backbone: str = "fastnet",
         train_mb_size: int = 100,
-        rehearsals: float = 4,
+        rehearsals: float | Depends[float] = Depends(4, pretrained=1),
         n_views: int = 3,
         buffer: Any = "reservoir",
         mode: str = "stream+replay",

@@ -22,6 +22,7 @@ from avalanche_ssocl.learning.probe import KNNProbe
 from avalanche_ssocl.learning.roles import LabelFree
 from avalanche_ssocl.models import Encoder, FastNet
 from avalanche_ssocl.models.backbones import named_backbone
+from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.memory import check_buffer_fits
 from avalanche_ssocl.models.preprocessing import STATISTICS
@@ -82,8 +83,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         fresh: In ``"stream+replay"``, the stream images in an update. By default all.
         lr: The rate of the method's own optimiser.
         average_decay: Score a moving average of the weights. Zero scores the latest ones.
-        readout: End the encoder in a `Readout`, fitted to the buffer. ``"auto"`` gives one to
-            `FastNet`, and to an encoder that had one.
+        readout: End the encoder in a `Readout`, or a pre-trained one in a `Blend`, fitted to the
+            buffer. ``"auto"`` does so for `FastNet`, and an encoder that is pre-trained or had one.
         gentle: Train only the last quarter of the tensors, with batch-norm statistics fixed.
         head_lr: When ``gentle``, the heads' rate. By default ``lr``.
         statistics: ``"half"`` or ``"imagenet"``, for a model that brings no normalisation.
@@ -110,7 +111,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         model: nn.Module | None = None,
         optimizer: torch.optim.Optimizer | None = None,
         backbone: str = "resnet18",
-        rehearsals: float = REHEARSALS,
+        rehearsals: float | Depends[float] = REHEARSALS,
         n_views: int = 2,
         mem_size: int = MEM_SIZE,
         buffer: StoragePolicy | Buffer | str = "cosine",
@@ -162,6 +163,9 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         self.readout = readout
         self.gentle = gentle
         self.transform = transform
+        usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
+        self.spec = InputSpec.choose(model, usual, image_size, as_framing(framing), feature_layer)
+        rehearsals = choose(rehearsals, self.spec.size or SMALL_IMAGE, self.spec.pretrained)
         store = _make_buffer(buffer, mem_size, buffer_momentum)
         self.rehearsal = Rehearser(store, rehearsals, replay_size, mode, fresh)
         if one_of("probe", probe, ("knn", "linear")) == "linear":
@@ -172,8 +176,6 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             raise ValueError("a readout is fitted to the buffer, so it needs one")
         self.loss_terms = {}
         self.learner: Learner | None = None
-        usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
-        self.spec = InputSpec.choose(model, usual, image_size, as_framing(framing), feature_layer)
         self._given_model = model
         self._own_optimizer = False
         self._make_objective = objective
@@ -236,9 +238,13 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         earlier_readout = None
         if isinstance(source, Encoder):
             self.model, earlier_readout = encoder, source.readout
+        is_fastnet = isinstance(encoder.backbone, FastNet)
+        blended_layer = earlier_readout.layer if isinstance(earlier_readout, Blend) else None
+        if self.readout and encoder.pretrained and earlier_readout is None and not is_fastnet:
+            blended_layer = encoder.middle_layer()
         readout = bool(self.readout)
         if self.readout == "auto":
-            readout = earlier_readout is not None or isinstance(encoder.backbone, FastNet)
+            readout = earlier_readout is not None or is_fastnet or blended_layer is not None
         gentle = None
         if self.resolve(self.gentle):  # A user's optimiser says for itself what learns.
             gentle = GentleTuning(encoder, HELD_SHARE if theirs is None else 0)
@@ -248,6 +254,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             self.precision,
             average_decay=self.average_decay,
             readout=readout,
+            blended_layer=blended_layer,
             gentle=gentle,
         )
         if learner.encoder.readout is not None and earlier_readout is not None:
@@ -302,6 +309,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     def settings(self) -> dict[str, Any]:
         in_effect = {
             "backbone": self.backbone if self._given_model is None else None,
+            "rehearsals": self.rehearsal.rehearsals,
             "mem_size": self.rehearsal.store.capacity,
             "replay_size": self.rehearsal.replayed(self.train_mb_size),
             "fresh": self.rehearsal.fresh,
@@ -322,7 +330,9 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         share = "all" if learning == total else f"the last {learning:,} of"
         statistics = ", with batch-norm statistics fixed" if learner.gentle else ""
         rate = learner.optimizer.param_groups[0]["lr"]
-        return f"{share} {total:,} weights of the encoder, at a rate of {rate:g}{statistics}"
+        readout = "" if learner.encoder.readout is None else "; and a readout"
+        weights_learn = f"{share} {total:,} weights of the encoder, at a rate of {rate:g}"
+        return weights_learn + statistics + readout
 
     def summary(self, classes: list[str]) -> dict[str, Any]:
         labels = self.probe.buffer_labels

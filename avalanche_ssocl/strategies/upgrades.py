@@ -17,6 +17,9 @@ def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
             added["strategy"] = name
     if state["strategy"] == "SLDAStrategy":
         added["settings"] = {"shrinkage": 1e-4}
+    if state["strategy"] == "FastSSOCLStrategy" and "objective" in state:
+        is_fastnet = any(name.endswith(".filters") for name in state["objective"])
+        added["settings"] = {"rehearsals": 4, "readout": is_fastnet}  # No other network had one.
     if "objective" in state:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
