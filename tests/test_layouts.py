@@ -47,6 +47,7 @@ def places(data, images, root):
         ("train/{}/images", "val/{}", ["test/unknown", "docs"]),
         ("train/{}", "valid/{}", ["test"]),
         ("{}/train", "{}/test", []),
+        ("trn/{}", "tst/{}", []),
     ],
 )
 def test_splits_are_found_however_they_are_named(train, test, others, tmp_path):
@@ -86,6 +87,8 @@ def test_names_that_only_look_special_are_classes(folders, tmp_path):
         ["2026/05/09", "2026/05/10"],
         ["20260501", "20260502_120000"],
         ["cam1/day1", "cam1/day2", "cam2/day1"],
+        ["1712345678", "1712349999000"],
+        ["monday", "tuesday"],
         [".", "extra"],
     ],
 )
@@ -105,6 +108,7 @@ def test_recordings_are_streamed_whole_and_in_order_without_labels(folders, tmp_
         (["train1/a", "train2/a", "test/a"], "several training folders"),
         (["2026-05-01", "2026-05-02", "favourites"], "mixes recordings"),
         ([".", "a", "b"], "5 loose images"),
+        (["fit/cat", "fit/dog", "check/Cat", "check/Dog"], "either level could be the classes"),
         (["photos", "thumbs"], "forms of the same images"),
         (["train/images", "train/masks", "test/images"], "forms of the same images"),
     ],

@@ -2,9 +2,9 @@
 
 import re
 
-TEST_WORDS = ("test", "testing", "val", "valid", "validation", "eval", "evaluation", "dev")
+TEST_WORDS = ("test", "testing", "val", "valid", "validation", "eval", "evaluation", "dev", "tst")
 """In order of preference, when a dataset has several."""
-TRAIN_WORDS = ("train", "training")
+TRAIN_WORDS = ("train", "training", "trn")
 SPARE_WORDS = ("unlabeled", "unlabelled", "unsupervised", "extra")
 """Splits that are neither trained nor tested on."""
 THUMBNAILS = ("thumb", "thumbs", "thumbnail", "thumbnails")
@@ -21,6 +21,9 @@ _MONTH_NAME = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
+_WEEKDAY = "(mon|tues|wednes|thurs|fri|satur|sun)day"
+_UNIX_TIME = r"1[4-9]\d{8}(\d{3})?"
+"""Seconds or milliseconds, from 2014 to 2033."""
 _DATES = (
     rf"{_YEAR}[-_. ]{_MONTH}",  # 2026-05, and whatever follows
     rf"{_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{{2,6}})?",  # 20260501, with any time
@@ -33,7 +36,7 @@ _CAMERA = re.compile(r"DCIM|[1-9]\d\d(?=.*[A-Z_])[A-Z0-9_]{5}")
 """The standard for cameras' cards: DCIM/100CANON."""
 _COUNTED = re.compile(
     r"(cam(era)?|clip|video|vid|movie|rec(ording)?|capture|take|track|seq(uence)?|session|day|week"
-    rf"|run|batch|part|fold|shard)[-_ ]*\d+|{_YEAR}|{_MONTH_NAME}",
+    rf"|run|batch|part|fold|shard)[-_ ]*\d+|{_YEAR}|{_MONTH_NAME}|{_WEEKDAY}|{_UNIX_TIME}",
     re.IGNORECASE,
 )
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from avalanche_ssocl.data.classes import listed, training_names
+from avalanche_ssocl.data.classes import fold, listed, training_names
 from avalanche_ssocl.data.decoding import readable_extensions
 from avalanche_ssocl.data.files import require_mostly_readable
 from avalanche_ssocl.data.folder_names import (
@@ -174,6 +174,22 @@ def _splits_within_classes(folder: Folder) -> dict[str, Splits]:
     return paired if len(paired) == len(found) else {}
 
 
+def _refuse_unknown_splits(top: Folder) -> None:
+    """Folders that all hold the same named folders may be splits, under names that we lack."""
+    inner = [{fold(child.name) for child in outer.children} for outer in top.children]
+    shared = sorted(
+        name
+        for name in set.intersection(*inner)
+        if not (any(map(str.isdecimal, name)) or is_recording(name) or name in RENDITIONS)
+    )
+    if len(shared) > 1:
+        raise ValueError(
+            f"the folders {listed(outer.name for outer in top.children)} of {top.path} each hold"
+            f" {listed(shared)}, so either level could be the classes: name splits train and test,"
+            f" or {_REMEDY}"
+        )
+
+
 def _fill(table: Table, top: Folder) -> None:
     """Find the splits and the classes under ``top``."""
     splits = _splits(top)
@@ -189,6 +205,8 @@ def _fill(table: Table, top: Folder) -> None:
     elif inner := _splits_within_classes(source):
         train = {name: each.train.all_images() for name, each in inner.items()}
         test = {name: each.tests[0].all_images() for name, each in inner.items()}
+    else:
+        _refuse_unknown_splits(top)
     table.rows += class_rows(train, "train") + class_rows(test, "test")
 
 
