@@ -1,4 +1,4 @@
-"""SLDA, online softmax and REMIND through ``strategy.train``, each against its peer."""
+"""The labelled learners through ``strategy.train``, each against its peer."""
 
 import contextlib
 import random
@@ -14,8 +14,9 @@ from timing import run_parts, seconds
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from avalanche_ssocl import OnlineSoftmaxStrategy, REMINDStrategy, SLDAStrategy
+from avalanche_ssocl import OnlineSoftmaxStrategy, REMINDStrategy, RidgeStrategy, SLDAStrategy
 from avalanche_ssocl.evaluation import make_evaluator
+from avalanche_ssocl.heads.ridge import WIDTH
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.runtime.device import autocast
@@ -51,6 +52,32 @@ def slda():
             SLDAStrategy(model=nn.Identity(), shrinkage=1e-4, **options), *features(10 * few)
         )
         print(f"SLDA, batch {batch}: {1e6 * ours:.0f} us each, {theirs / ours:.0f}x StreamingLDA")
+
+
+def plain_ridge(x, y, batch):
+    """As first written: add each batch to the sums, and solve with a fixed regulariser."""
+    projection = torch.randn(512, WIDTH)
+    gram, sums = 1000 * torch.eye(WIDTH), torch.zeros(WIDTH, 100)
+    for inputs, labels in zip(x.split(batch), y.split(batch), strict=True):
+        h = (inputs @ projection).relu()
+        gram += h.T @ h
+        sums += h.T @ F.one_hot(labels, 100).float()
+        weights = torch.linalg.solve(gram, sums)
+    return weights
+
+
+def ridge():
+    """Ours solves once, when it is first asked to predict. That is in its time."""
+    for count in (1000, 10_000):
+        x, y = features(count)
+
+        def learn_and_predict(x=x, y=y):
+            strategy = RidgeStrategy(model=nn.Identity(), evaluator=None)
+            strategy.train(experience(x, y))
+            strategy.predict(x[:1], 100)
+
+        ours, theirs = seconds(learn_and_predict), seconds(lambda x=x, y=y: plain_ridge(x, y, 100))
+        print(f"ridge, {count:,} samples: {ours:.2f} s, {theirs / ours:.1f}x solving every batch")
 
 
 def plain_softmax(x, y, classes):
@@ -114,4 +141,4 @@ def remind():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, slda, softmax, remind)
+    run_parts(__doc__, slda, ridge, softmax, remind)

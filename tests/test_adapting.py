@@ -1,5 +1,6 @@
 """Adapting a pre-trained encoder: the blend, timm's sizes and names, and the label-free scores."""
 
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -126,6 +127,21 @@ def test_a_vit_adapts_at_any_valid_size_and_carries_on(offline, folder, tmp_path
     save_encoder(larger, tmp_path / "c")
     x = torch.rand(2, 3, 64, 64)
     torch.testing.assert_close(load_encoder(tmp_path / "c")(x), larger(x))
+
+
+@pytest.mark.parametrize("name", [VIT, "timm/test_resnet.r160_in1k"])
+def test_an_adapted_encoder_exports(name, offline, folder, tmp_path):
+    options = {"data": folder, "encoder": name, "image_size": 80, "max_batches": 1}
+    ssocl("run", method="ssocl-fast", out=tmp_path / "run", batch_size=20, test_size=10, **options)
+    encoder = load_encoder(tmp_path / "run")
+    encoder.crop = 1.0
+    save_encoder(encoder, tmp_path / "whole")
+    ssocl("export", model=tmp_path / "whole", out=tmp_path / "encoder.onnx")
+    x = torch.randint(256, (3, 3, 80, 80), dtype=torch.uint8)
+    session = onnxruntime.InferenceSession(tmp_path / "encoder.onnx")
+    (features,) = session.run(None, {"images": x.numpy()})
+    assert encoder.readout.share > 0
+    torch.testing.assert_close(torch.from_numpy(features), encoder(x), atol=1e-3, rtol=0)
 
 
 def test_a_hugging_face_name_gets_a_hint():

@@ -5,7 +5,7 @@ import torch
 from helpers import LABELLED, QUICK, experiences, ssocl, tiny, write_image
 from torch.utils.data import TensorDataset
 
-from avalanche_ssocl import load_classifier, online_benchmark
+from avalanche_ssocl import live_stream, load_classifier, online_benchmark
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def sheet(shapes, tmp_path):
     batch, lines = shapes.train[:24].read(), ["path;label"]
     for index, (image, label) in enumerate(zip(batch.x, batch.y.tolist(), strict=True)):
         write_image(tmp_path / f"{index}.png", image)
-        cell = ["", "-1", "-1,0"][index % 3] if index % 12 >= 5 else ["disc", "ring"][label]
+        cell = ["", "-1", "-1,0", "#N/A"][index % 4] if index % 12 >= 5 else ["disc", "ring"][label]
         lines.append(f"{index}.png;{cell}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
     return tmp_path / "labels.csv"
@@ -46,11 +46,12 @@ def test_test_images_do_not_come_back_without_their_labels(shapes, tmp_path):
     assert stream.x[stream.y < 0].equal(images[31:33]) and len(stream.y) == 18
 
 
-def test_minus_one_beside_one_is_refused(tmp_path):
+@pytest.mark.parametrize(("cell", "message"), [("-1", "-1 means no label"), ("NA", "could be")])
+def test_what_may_be_a_class_or_no_label_is_refused(cell, message, tmp_path):
     for name in "ab":
         write_image(tmp_path / f"{name}.png")
-    (tmp_path / "labels.csv").write_text("path,label\na.png,-1\nb.png,+1\n")
-    with pytest.raises(ValueError, match="-1 means no label"):
+    (tmp_path / "labels.csv").write_text(f"path,label\na.png,{cell}\nb.png,+1\n")
+    with pytest.raises(ValueError, match=message):
         online_benchmark(tmp_path / "labels.csv")
 
 
@@ -80,3 +81,10 @@ def test_unlabelled_images_change_no_classifier(name, shapes):
         scores.append(strategy.predict(test.x, 10))
     assert scores[0].isfinite().all()
     torch.testing.assert_close(*scores)
+
+
+def test_a_classifier_refuses_data_without_any_label(sheet):
+    listed = online_benchmark(sheet, unlabelled=True).train_stream
+    for stream in (listed, live_stream(torch.rand(4, 3, 16, 16))):
+        with pytest.raises(ValueError, match="SLDAStrategy needs labels"):
+            tiny("SLDAStrategy").train(stream)

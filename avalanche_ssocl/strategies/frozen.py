@@ -26,6 +26,8 @@ from avalanche_ssocl.runtime.choices import BACKBONES
 from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.strategies import stock
 from avalanche_ssocl.strategies.base import StreamStrategy
+from avalanche_ssocl.streams import OnlineBenchmark
+from avalanche_ssocl.streams.live import LiveStream
 from avalanche_ssocl.views.pixels import to_float
 
 _OWN_PLUGINS = 3
@@ -174,9 +176,17 @@ class FrozenStrategy(StreamStrategy):
         if not isinstance(self.model, Encoder):
             self.mbatch[0] = to_float(self.mb_x)
 
+    def _refuse_a_stream_without_labels(self) -> None:
+        stream, name = self.experience.origin_stream, type(self).__name__
+        if isinstance(stream, LiveStream):
+            raise ValueError(f"{name} needs labels, and a live stream has none")
+        if isinstance(stream.benchmark, OnlineBenchmark):
+            stream.benchmark.data.require_labels(name)
+
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         labelled = y != UNLABELLED
         if not labelled.any():
+            self._refuse_a_stream_without_labels()
             return
         if not labelled.all():
             x, y, tasks = x[labelled], y[labelled], tasks[labelled]
