@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - tutorial.md
+  - how-it-works.md
   - camera.md
   - avalanche.md
   - data.md

@@ -34,7 +34,7 @@ def accuracy(runs, key):
 
 
 def our_rows():
-    for group in find_groups([RESULTS / "cla"]):
+    for group in find_groups([RESULTS / "cla"])[0]:
         runs, settings = group.runs, group.runs[0]["settings"]
         changed = runs[0]["config"]["set"].items()
         shown = [f"{k}={v}" for k, v in changed if k not in ("backbone", "readout")]

@@ -190,7 +190,7 @@ def test_an_unlabelled_run_says_whether_it_helped(shapes, tmp_path, capsys):
     scores, _ = unlabelled.unlabelled_scores(embed, shapes.train.read().x)
     assert scores.items() <= first.items()
     assert first["effective_rank"] > 2 * first["effective_rank_before"]
-    assert Image.open(tmp_path / "a/neighbours.png").size == (662, 662)
+    assert Image.open(tmp_path / "a/neighbours.png").size == (736, 720)
     later = {key: options[key] for key in ("data", "precision")}
     second = ssocl("run", continue_from=tmp_path / "a", out=tmp_path / "b", **later)
     assert second["view_match_before"] == first["view_match"]

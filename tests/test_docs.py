@@ -69,7 +69,9 @@ def example(monkeypatch, capsys):
 
 def test_the_demo(folder, capsys):
     assert main(["demo", "--data", str(folder)]) == 0
-    assert "120 images in" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "120 images in" in printed and "so learning adds" in printed
+    run_commands(printed.rpartition(": ")[2])
     assert Path("runs/demo-shapes/learning_curve.png").stat().st_size > 5000
 
 

@@ -1,16 +1,19 @@
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import QUICK, arguments, refusal, ssocl
+from helpers import QUICK, arguments, refusal, ssocl, write_image
+from PIL import Image
 
 from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.commands import COMMANDS
 from avalanche_ssocl.experiments.estimate import Estimator
 from avalanche_ssocl.experiments.grid import Cell, read_grid
+from avalanche_ssocl.experiments.neighbours import RIGHT, WRONG
 from avalanche_ssocl.experiments.sweep import _shard
 from avalanche_ssocl.reports.comparisons import lines_over, relative_gains
 from avalanche_ssocl.reports.groups import Group
@@ -196,3 +199,39 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(swept, tmp_path, caps
     (tmp_path / "index.html").write_text("mine")
     assert "not part of an ssocl report" in refusal(capsys, "report", swept, out=tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_a_report_explains_itself_and_gets_past_broken_runs(swept, tmp_path, capsys):
+    runs = shutil.copytree(swept / "runs", tmp_path / "runs")
+    first, second = sorted(runs.glob("run-slda*/result.json"))
+    first.write_text(first.read_text()[:50])
+    whole = json.loads(second.read_text())
+    second.write_text(json.dumps({key: whole[key] for key in whole if key != "machine"}))
+    ssocl("report", runs, out=tmp_path / "report")
+    page, told = (tmp_path / "report/index.html").read_text(), capsys.readouterr().err
+    for path in (first, second):
+        assert path.parent.name in told and path.parent.name in page
+    assert page.count("<figcaption>") == page.count("<img ") > 0
+    assert re.findall("<dt>(.*?)<", page) == re.findall("<th>(.*?)<", page)[4:]
+    table = pd.read_csv(tmp_path / "report/results.csv")
+    best = f"\\textbf{{{table.top1_mean.max():.2f}"
+    lines = (tmp_path / "report/results.tex").read_text().splitlines()
+    rows = [line.split(" & ") for line in lines if line.startswith("SSOCL-fast (")]
+    assert [row[1].startswith(best) for row in rows] == list(
+        table.top1_mean == table.top1_mean.max()
+    )
+
+
+def test_the_neighbour_sheet_marks_right_and_wrong(tmp_path):
+    for split, name, values in [
+        ("train", "dark", (10, 20)),
+        ("train", "light", (200, 210)),
+        ("test", "dark", (15,)),
+    ]:
+        for value in values:
+            write_image(tmp_path / "data" / split / name / f"{value}.png", value=value)
+    ssocl("run", data=tmp_path / "data", out=tmp_path / "run", **QUICK)
+    sheet = Image.open(tmp_path / "run/neighbours.png")
+    lefts = [88 + 72 * column for column in range(4)]
+    frames = {sheet.getpixel((x + 35, 35))[0]: sheet.getpixel((x + 35, 1)) for x in lefts}
+    assert frames == {10: RIGHT, 20: RIGHT, 200: WRONG, 210: WRONG}

@@ -22,6 +22,20 @@ _AXIS_NAMES = {
     "top1_seen": "Top-1 on the classes seen (%)",
     "top5_seen": "Top-5 on the classes seen (%)",
 }
+CAPTIONS = {
+    "Learning curve": "Test accuracy as training goes on. A band is one standard deviation.",
+    "Accuracy against time": "The same curves by training time, which leaves out evaluation.",
+    "Top-1 on the classes seen": "Accuracy on only the classes that the stream has shown so far.",
+    "Top-5 on the classes seen": "The same, with five guesses.",
+    "Gradient similarity": "How alike consecutive updates are. Shuffled data centres on zero.",
+    "Buffer classes": "Each class's share of the stored images, for the first seed. The learner"
+    " never sees these labels. A band that thins out is a class that it can no longer rehearse.",
+    "Neighbours": "Each row has a test image, then its nearest training images. A green frame marks"
+    " its own class, and a red frame with a corner cut off another.",
+    "Accuracy against K": "What more updates for each stream batch give.",
+    "Accuracy against N": "What more views of each image give.",
+    "Relative gain": "Each encoder's accuracy over that of supervised pre-training, less 100%.",
+}
 
 
 def new_axes(**labels: Any) -> tuple[Figure, Any]:
@@ -61,7 +75,12 @@ def _curves(groups: list[Group], x_key: str, y_key: str) -> Figure:
         x, y, spread = points[x_key].mean(), points[y_key].mean(), points[y_key].std()
         handles += axes.plot(x, y, marker=".", **line_style(index))
         axes.fill_between(x, y - spread, y + spread, color=line_style(index)["color"], alpha=0.2)
-    return with_legend(figure, handles, [group.label for group in groups])
+    names = [group.label for group in groups]
+    class_counts = {len(group.runs[0].get("top1_by_class") or ()) for group in groups}
+    if y_key == "top1" and len(class_counts) == 1 and 0 not in class_counts:
+        handles.append(axes.axhline(100 / class_counts.pop(), color="grey", linestyle=":"))
+        names.append("chance")
+    return with_legend(figure, handles, names)
 
 
 def learning_curves(groups: list[Group]) -> Titled:
@@ -115,7 +134,6 @@ def neighbour_sheets(groups: list[Group]) -> Titled:
         figure = Figure(figsize=(6, 6.3), layout="constrained")
         axes = figure.add_subplot(xticks=[], yticks=[])
         axes.imshow(imread(best.runs[0]["folder"] / "neighbours.png"))
-        axes.set_xlabel("Each row: a test image, then its nearest training images")
         yield f"Neighbours, {best.label}", figure
 
 

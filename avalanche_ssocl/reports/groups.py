@@ -157,22 +157,35 @@ def _as_valid_text(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
 
 
-def find_groups(folders: Iterable[str | Path]) -> list[Group]:
-    """The scored runs in or under ``folders``. A run that is found twice counts once."""
+def find_groups(folders: Iterable[str | Path]) -> tuple[list[Group], list[str]]:
+    """The scored runs in or under ``folders``, and what is wrong with any that cannot be read.
+
+    A run that is found twice counts once.
+    """
     by_protocol: dict[str, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    broken: dict[Path, str] = {}
     for folder in map(Path, folders):
         if not folder.is_dir():
             raise FileNotFoundError(f"there is no folder {folder}")
         for path in sorted(folder.rglob("result.json")):
-            if (result := read_result(path.parent)) and result.get("top1") is not None:
-                result = _as_valid_text(result)
+            try:
+                result = _as_valid_text(read_result(path.parent))
+                if not result or result.get("top1") is None:
+                    continue
                 key, config = json.dumps(protocol(result), sort_keys=True), result["config"]
+            except (OSError, ValueError) as error:
+                broken[path.resolve()] = printable(str(error))
+            except KeyError as error:
+                broken[path.resolve()] = printable(f"{path} lacks the entry {error}")
+            else:
                 # Evaluations of different encoders may share a seed of their own.
                 repeat = config["seed"], config.get("encoder_digest"), result["top1"]
                 by_protocol[key][repeat] = result | {"folder": path.parent}
     if not by_protocol:
-        raise ValueError("found no finished run with an accuracy in those folders")
+        why = f": {next(iter(broken.values()))}" if broken else ""
+        raise ValueError(f"found no finished run with an accuracy in those folders{why}")
     groups = [Group(json.loads(key), list(runs.values())) for key, runs in by_protocol.items()]
     for data in {group.protocol["data"] for group in groups}:
         _describe([group for group in groups if group.protocol["data"] == data])
-    return sorted(groups, key=lambda g: (g.stream, g.method, natural(g.settings)))
+    groups.sort(key=lambda group: (group.stream, group.method, natural(group.settings)))
+    return groups, list(broken.values())

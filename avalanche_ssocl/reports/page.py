@@ -12,36 +12,26 @@ import matplotlib
 import pandas as pd
 
 from avalanche_ssocl.reports.comparisons import comparisons
-from avalanche_ssocl.reports.figures import stream_figures
-from avalanche_ssocl.reports.groups import Group, find_groups
+from avalanche_ssocl.reports.figures import CAPTIONS, stream_figures
+from avalanche_ssocl.reports.groups import find_groups
+from avalanche_ssocl.reports.tables import MEASURES, latex, readable, summarise
+from avalanche_ssocl.runtime.console import tell
 from avalanche_ssocl.runtime.formats import holds_report
 from avalanche_ssocl.runtime.names import as_text
 
-MEASURES = {
-    "top1": "Top-1",
-    "top1_mean": "Average",
-    "top1_before": "Before",
-    "top5": "Top-5",
-    "top5_seen_mean": "Mean top-5, seen",
-    "top1_bank_1000": "Bank of 1,000",
-    "forgetting": "Forgetting",
-    "gradient_similarity": "Gradient cosine",
-    "backward_passes": "Backward passes",
-    "train_seconds": "Seconds",
-}
 _FORMATS = ("pdf", "png")
-_LATEX = {character: "\\" + character for character in "&%$#_{}"}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>ssocl report</title>
 <style>
 body {{ font: 15px system-ui, sans-serif; max-width: 90em; margin: 2em auto; padding: 0 1em }}
-table {{ border-collapse: collapse }} img {{ width: 36em; max-width: 100%; vertical-align: top }}
+table {{ border-collapse: collapse }} .wide {{ overflow-x: auto }} img {{ width: 100% }}
+figure {{ display: inline-block; width: 36em; max-width: 100%; margin: 0 2em 2em 0;
+  vertical-align: top }}
+dl {{ display: grid; grid-template-columns: max-content auto; gap: .2em 1em; max-width: 70em }}
+dt {{ font-weight: bold }} dd {{ margin: 0 }} dd, figcaption {{ color: #444 }}
 th, td {{ padding: .3em .7em; border-bottom: 1px solid #ccc; text-align: left }}
-th, td:not(:nth-child(3)) {{ white-space: nowrap }}
+td:not(:nth-child(3)) {{ white-space: nowrap }}
 </style>
 <h1>ssocl report</h1>
 <p>Accuracies are percentages, as mean ± standard deviation over seeds. Runs share a row only if
@@ -51,44 +41,14 @@ they differ in nothing but the seed.</p>
 """
 
 
-def summarise(groups: list[Group]) -> pd.DataFrame:
-    """One row for each protocol, with the mean and sample standard deviation of each measure."""
-    rows = []
-    for group in groups:
-        row = {"stream": group.stream, "method": group.method, "settings": group.settings}
-        row["shared_settings"] = group.shared
-        values = pd.DataFrame(group.runs).reindex(columns=list(MEASURES)).astype(float)
-        statistics = {
-            f"{name}_{kind}": values[name].agg(kind)
-            for name in MEASURES
-            for kind in ("mean", "std")
-        }
-        sizes = {key: group.runs[0].get(key) for key in ("bank_size", "test_size", "feature_width")}
-        rows.append(row | {"seeds": len(group.runs)} | statistics | sizes)
-    return pd.DataFrame(rows)
+def _column_captions(table: pd.DataFrame) -> str:
+    shown = (measure for measure in MEASURES.values() if measure.title in table)
+    return "<dl>" + "".join(f"<dt>{m.title}</dt><dd>{m.caption}</dd>" for m in shown) + "</dl>"
 
 
-def readable(summary: pd.DataFrame) -> pd.DataFrame:
-    """The summary as text, without the measures that no run has."""
-    table = summary[["stream", "method", "settings", "seeds"]].astype(str).rename(columns=str.title)
-    for name, title in MEASURES.items():
-        mean, spread = summary[f"{name}_mean"], summary[f"{name}_std"]
-        if mean.notna().any():
-            table[title] = mean.map("{:.2f}".format).where(mean.notna(), "")
-            table[title] += spread.map(" ± {:.2f}".format).where(spread.notna(), "")
-    return table
-
-
-def latex(table: pd.DataFrame) -> str:
-    """A booktabs table. pandas' own escaping misses some characters and needs Jinja."""
-    rows = [table.columns, *table.itertuples(index=False)]
-    head, *body = (
-        " & ".join(c.translate(str.maketrans(_LATEX)) for c in row) + r" \\" for row in rows
-    )
-    start = r"\begin{tabular}{lll" + "r" * (len(table.columns) - 3) + "}"
-    return "\n".join(
-        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]
-    )
+def _caption(title: str) -> str:
+    """A title may go on to name a group."""
+    return CAPTIONS[title.partition(", ")[0]]
 
 
 def _clear(out: Path) -> None:
@@ -116,15 +76,20 @@ def _write_page(out: Path, body: list[str]) -> None:
 
 def write_report(folders: Iterable[str | Path], out: Path) -> pd.DataFrame:
     """Write the page, tables and figures into ``out``, and return the page's table."""
-    groups = find_groups(folders)
+    groups, broken = find_groups(folders)
     _clear(out)
     (out / "figures").mkdir(parents=True, exist_ok=True)
     _write_page(out, ["<p>Unfinished.</p>"])
     summary = summarise(groups)
     summary.map(as_text).to_csv(out / "results.csv", index=False, float_format="%.6g")
     table = readable(summary)
-    (out / "results.tex").write_text(latex(table), encoding="utf-8")
-    body, numbers = [table.to_html(index=False, border=0)], itertools.count(1)
+    (out / "results.tex").write_text(latex(summary), encoding="utf-8")
+    body = [f'<div class="wide">{table.to_html(index=False, border=0)}</div>']
+    body.append(_column_captions(table))
+    for problem in broken:
+        tell(f"left out: {problem}")
+        body.append(f"<p><b>Left out:</b> {html.escape(problem)}</p>")
+    numbers = itertools.count(1)
     listed: list[str] = []
     with matplotlib.rc_context({"text.parse_math": False}):
         for stream, members in itertools.groupby(groups, lambda group: group.stream):
@@ -146,6 +111,7 @@ def write_report(folders: Iterable[str | Path], out: Path) -> pd.DataFrame:
                 for kind in _FORMATS:
                     figure.savefig(path := out / "figures" / f"{name}.{kind}", dpi=130)
                 source = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
-                body.append(f'<img id="{name}" alt="{html.escape(title)}" src="{source}">')
+                image = f'<img id="{name}" alt="{html.escape(title)}" src="{source}">'
+                body.append(f"<figure>{image}<figcaption>{_caption(title)}</figcaption></figure>")
     _write_page(out, body)
     return table
