@@ -8,15 +8,18 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 from timing import run_parts
 
 import avalanche_ssocl as ssocl
 from avalanche_ssocl.data import load_data
+from avalanche_ssocl.data.embedding import embed_all
 from avalanche_ssocl.data.orders import class_order
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
 from avalanche_ssocl.learning.unlabelled import EvenSample, unlabelled_scores
+from avalanche_ssocl.models.embedder import Embedder
 
 DATASETS = ("gtsrb", "fashion-mnist", "miniplaces20", "imagenette", "coil100")
 RESNET = "timm/resnet18.a1_in1k"
@@ -27,24 +30,27 @@ def open_data(name, size):
     return load_data(Path(os.environ["DATA"], name), image_size=size)
 
 
+def one_fold(method, data, unseen, features, labels):
+    """Accuracy and calibration error on the other classes, and the AUROC for ``unseen`` ones."""
+    known = [label for label in range(len(data.classes)) if label not in unseen]
+    with TemporaryDirectory() as out:
+        result = ssocl.run(method, data.only(known), out, encoder=RESNET, image_size=96)
+        novelty = ssocl.load_classifier(out).decide(features).novelty
+    auroc = 100 * roc_auc_score(np.isin(labels, unseen), novelty)
+    return result["top1"], result["calibration_error"], auroc
+
+
 def confidence():
-    """Twenty labels a class, on a frozen ResNet-18 at 96 px. A fifth of the classes stay unseen."""
-    print("data,method,top1,calibration_error,novelty_auroc")
+    """Twenty labels a class, on a ResNet-18 at 96 px. Each fifth of the classes stays unseen."""
+    print("data,method,top1,calibration_error,novelty_auroc,least_novelty_auroc")
+    embed = Embedder(ssocl.load_encoder(RESNET, image_size=96), torch.device("cpu"))
     for name in DATASETS:
         data = open_data(name, 96).limit(20, TEST_IMAGES)
-        known = class_order(len(data.classes), seed=0)[len(data.classes) // 5 :]
-        test = data.test.read()
-        unseen = ~torch.isin(test.y, torch.tensor(known))
+        test = embed_all(embed, data.test)
+        fifths = np.array_split(class_order(len(data.classes), seed=0), 5)
         for method in ("ridge", "slda"):
-            with TemporaryDirectory() as out:
-                result = ssocl.run(method, data.only(known), out, encoder=RESNET, image_size=96)
-                classifier = ssocl.load_classifier(out)
-            novelty = torch.cat([classifier(x).novelty for x in test.x.split(100)])
-            scores = (
-                result["top1"],
-                result["calibration_error"],
-                100 * roc_auc_score(unseen, novelty),
-            )
+            folds = np.array([one_fold(method, data, fifth, test.x, test.y) for fifth in fifths])
+            scores = *folds.mean(axis=0), folds[:, -1].min()
             print(name, method, *(f"{score:.1f}" for score in scores), sep=",", flush=True)
 
 
