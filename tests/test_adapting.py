@@ -67,10 +67,15 @@ def test_tokens_and_channels_last_become_the_same_map():
 
 
 @pytest.mark.parametrize(
-    ("name", "layer"), [("resnet18", "layer2.1"), ("vit_tiny_patch16_224", "blocks.4")]
+    ("name", "size", "layer"),
+    [
+        ("resnet18", 128, "layer2.1"),
+        ("resnet18", 224, "layer3.1"),
+        ("vit_tiny_patch16_384", 384, "blocks.4"),
+    ],
 )
-def test_the_middle_layer(name, layer):
-    assert Encoder(timm.create_model(name), 224).middle_layer() == layer
+def test_the_middle_layer(name, size, layer):
+    assert Encoder(timm.create_model(name), size).middle_layer() == layer
 
 
 def places(count):

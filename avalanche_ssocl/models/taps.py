@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from avalanche_ssocl.models.blend import as_map
 from avalanche_ssocl.models.stages import pooled
 
 _CLASSIFIER = re.compile(r"(fc|classifier|linear|heads?|output)\d*")
@@ -19,6 +20,8 @@ _WEIGHTED = (nn.Conv2d, nn.Linear)
 """Depth is counted in these layers."""
 _MIDDLE = 0.45
 """The share of the depth at which a ResNet's second stage ends, or a small ViT's fifth block."""
+_FINEST_SIDE = 16
+"""With a ResNet-18, finer maps cost accuracy on images held out of MiniPlaces."""
 
 
 class Tap(NamedTuple):
@@ -173,15 +176,25 @@ def _is_block(model: nn.Module, name: str) -> bool:
 
 
 def middle_layer(model: nn.Module, x: Tensor) -> str | None:
-    """The block about half-way through ``model`` that gives a feature map or tokens, if any."""
+    """The block about half-way through ``model`` that gives a feature map or tokens, if any.
+
+    On large images each place of that map sees too little, so the end of a coarser stage is taken.
+    """
     depth = 0
-    ends_at = {}
+    ends_at, sides = {}, {}
     for call in _trace(model, x)[0]:
         depth += isinstance(call.module, _WEIGHTED)
         has_positions = isinstance(call.output, Tensor) and call.output.ndim in (3, 4)
         if has_positions and _is_block(model, call.name):
             ends_at[call.name] = depth
-    return min(ends_at, key=lambda name: abs(ends_at[name] - _MIDDLE * depth), default=None)
+            sides[call.name] = as_map(call.output).shape[-1]
+    if not ends_at:
+        return None
+    middle = min(ends_at, key=lambda name: abs(ends_at[name] - _MIDDLE * depth))
+    if sides[middle] <= _FINEST_SIDE:
+        return middle
+    coarse = [name for name in sides if sides[name] <= _FINEST_SIDE]
+    return max(coarse, key=lambda name: (sides[name], ends_at[name]), default=middle)
 
 
 def first_release_tap(model: nn.Module, x: Tensor) -> Tap:
