@@ -110,8 +110,8 @@ def _run_all(cells: list[Cell], out: Path, launcher: Any) -> list[str]:
 
 def run_grid(grid: Path, out: Path, shard: str, dry_run: bool) -> None:
     """Run the unfinished cells of one shard of a grid, or only time a little of each."""
-    cells = _shard(read_grid(grid), shard)
     launcher = None if dry_run else _launcher()  # It imports while the cells are checked.
+    cells = _shard(read_grid(grid), shard)
     from avalanche_ssocl.experiments.cells import CellChecker  # It imports torch.
 
     checker = CellChecker(out)
