@@ -149,6 +149,20 @@ def test_an_adapted_encoder_exports(name, offline, folder, tmp_path):
     torch.testing.assert_close(torch.from_numpy(features), encoder(x), atol=1e-3, rtol=0)
 
 
+def test_two_days_of_adapting_end_as_one(offline, shapes, tmp_path):
+    for index, frame in enumerate(shapes.train[::3].read().x):
+        for day in ("both", "monday" if index < 20 else "tuesday"):
+            write_image(tmp_path / day / f"{index}.png", frame)
+    options = {"method": "ssocl-fast", "encoder": VIT, "image_size": 32, "batch_size": 10}
+    for day in ("both", "monday"):
+        ssocl("run", data=tmp_path / day, out=tmp_path / f"run-{day}", mem_size=25, **options)
+    ssocl(
+        "run", data=tmp_path / "tuesday", continue_from=tmp_path / "run-monday", out=tmp_path / "t"
+    )
+    whole, cut = (tmp_path / run / "encoder.safetensors" for run in ("run-both", "t"))
+    assert whole.read_bytes() == cut.read_bytes()
+
+
 def test_a_hugging_face_name_gets_a_hint():
     with pytest.raises(FileNotFoundError, match=r"timm/vit_small_patch14_dinov2\.lvd142m"):
         load_encoder("facebook/dinov2-small")
