@@ -108,8 +108,11 @@ def run_stream(
         model = None
         if encoder is not None:
             model = inputs.open_encoder(encoder, images.image_size, images.framing)
-            model.pretrained |= first_release  # 0.1.0 took every stored encoder for that.
-            if first_release and method.name == "ssocl-fast":
+        if model is not None and first_release:
+            # 0.1.0 took every encoder for pre-trained, and scaled every image bilinearly.
+            model.pretrained = True
+            model.framing = model.framing._replace(interpolation="bilinear")
+            if method.name == "ssocl-fast":
                 defaults["readout"] = isinstance(model.backbone, FastNet)
         plan = make_plan(method, images, stream, model, first_release, earlier)
         if plan.data is None:
