@@ -46,12 +46,11 @@ def test_test_images_do_not_come_back_without_their_labels(shapes, tmp_path):
     assert stream.x[stream.y < 0].equal(images[31:33]) and len(stream.y) == 18
 
 
-@pytest.mark.parametrize(("cell", "message"), [("-1", "-1 means no label"), ("NA", "could be")])
-def test_what_may_be_a_class_or_no_label_is_refused(cell, message, tmp_path):
+def test_minus_one_beside_one_is_refused(tmp_path):
     for name in "ab":
         write_image(tmp_path / f"{name}.png")
-    (tmp_path / "labels.csv").write_text(f"path,label\na.png,{cell}\nb.png,+1\n")
-    with pytest.raises(ValueError, match=message):
+    (tmp_path / "labels.csv").write_text("path,label\na.png,-1\nb.png,+1\n")
+    with pytest.raises(ValueError, match="-1 means no label"):
         online_benchmark(tmp_path / "labels.csv")
 
 

@@ -23,8 +23,8 @@ _HEADINGS = {
     "clip": ("clip", "clipid", "video", "videoid", "track", "trackid"),
 }
 """What each column may be called, best first, without case, spaces and underscores."""
-_NO_LABEL = re.compile(r"([-\N{MINUS SIGN}]1([.,]0*)?|#?N/A|NaN|nan|NULL)?")
-"""An empty cell, minus one, or what spreadsheets and databases write for a missing value."""
+_NO_LABEL = re.compile(r"([-\N{MINUS SIGN}]1([.,]0*)?|#N/A)?")
+"""An empty cell, minus one, or a spreadsheet's failed look-up. A word such as NA may be a class."""
 _TITLE_LINES = 20
 """How far down the header may be."""
 
@@ -121,11 +121,6 @@ def sheet_table(path: Path, unlabelled: bool = False) -> Table:
             has_label = not _NO_LABEL.fullmatch(written)
             split = _split_word(record.get("split", "train"), where)
             label = None
-            if written == "NA":
-                raise ValueError(
-                    f"{where}: 'NA' could be a class or a missing label: give the class a longer"
-                    " name, or leave the cell empty"
-                )
             if has_label:
                 label = _one_spelling(written, spellings.setdefault(split, {}), where)
             elif split != "train":
