@@ -1,4 +1,4 @@
-"""Five label-free methods, each with its own optimiser, for 100,000 updates of a tiny network.
+"""Every label-free method, with its own optimiser, for 100,000 updates of a tiny network.
 
 python benchmarks/endurance.py [--updates N] [--method NAME]... > benchmarks/results/endurance.csv
 
@@ -26,6 +26,7 @@ from avalanche_ssocl.streams import synthetic_data
 LIMIT = 1e4
 REPORTS = 10
 BATCH = 16
+MEMORY = 256
 
 
 NARROW = (64, 32)
@@ -36,6 +37,11 @@ METHODS = {
     "emp-ssl": partial(ssocl.EMPSSLStrategy, head_widths=NARROW),
     "minred": partial(ssocl.MinRedStrategy, head_width=128, predictor_width=32),
     "scale": partial(ssocl.SCALEStrategy, head_widths=NARROW),
+    "simsiam": partial(ssocl.SimSiamStrategy, head_width=128, predictor_width=32),
+    "replay": partial(ssocl.ReplayStrategy, head_widths=NARROW),
+    "lump": partial(ssocl.LUMPStrategy, head_widths=NARROW),
+    "cla-e": partial(ssocl.CLAEStrategy, head_widths=NARROW),
+    "cla-r": partial(ssocl.CLARStrategy, head_widths=NARROW),
 }
 
 
@@ -68,7 +74,7 @@ def endure(method, updates):
     strategy = METHODS[method](
         model=tiny_network(),
         train_mb_size=BATCH,
-        mem_size=256,
+        mem_size=BATCH if method == "simsiam" else MEMORY,  # SimSiam keeps only its batch.
         knn_bank=benchmark.data.train,
         evaluator=make_evaluator(OnlineAccuracy()),
         seed=0,

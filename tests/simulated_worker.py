@@ -11,7 +11,6 @@ import pytest
 import torch
 from avalanche.training import Naive
 from helpers import LABEL_FREE, LABELLED, tiny, tiny_net
-from lightly.loss import NTXentLoss
 
 from avalanche_ssocl import online_benchmark
 from avalanche_ssocl.evaluation import KNNAccuracy, diagnostic_metrics, make_evaluator
@@ -46,8 +45,6 @@ def measure():
     for name in LABEL_FREE:
         found[name] = one_batch(name, rehearsals=4) - one_batch(name, rehearsals=3)
     found |= {name: one_batch(name) for name in LABELLED}
-    z = torch.randn(2, 10, 8).cuda().requires_grad_()
-    found["NTXentLoss"] = counted(lambda: NTXentLoss()(*z).backward())["waits"]
     images = torch.randint(256, (100, 3, 32, 32), dtype=torch.uint8).cuda()
     for name, chosen in (("patches", recipes.patches(32)), ("plain", [Recipe(3, 16)])):
         found[name] = counted(lambda chosen=chosen: BatchedViews(chosen)(images))

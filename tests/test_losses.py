@@ -3,12 +3,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from lightly.loss import NTXentLoss
 
 from avalanche_ssocl.losses import (
     ForgettingLoss,
     InvarianceLoss,
     MCCLoss,
     PseudoSupervisedLoss,
+    SimCLRLoss,
     TCRLoss,
 )
 
@@ -149,3 +151,11 @@ def test_forgetting_loss_equals_the_formula_and_spares_the_teacher():
 def test_the_loss_of_noise_is_predicted(views, temperature):
     loss = MCCLoss(temperature)
     assert loss(torch.randn(views, 100, 8192)) == pytest.approx(loss.of_noise(views, 100), rel=0.05)
+
+
+@pytest.mark.parametrize(("batch", "temperature"), [(1, 0.5), (2, 0.1), (37, 0.5)])
+def test_simclr_is_lightlys(batch, temperature):
+    z = torch.randn(2, batch, 9, dtype=torch.float64, requires_grad=True)
+    ours, theirs = SimCLRLoss(temperature)(*z), NTXentLoss(temperature)(*z)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, z), torch.autograd.grad(theirs, z))

@@ -10,8 +10,6 @@ import pytest
 from helpers import LABEL_FREE
 from test_distributed import torchrun
 
-import avalanche_ssocl
-
 pytestmark = pytest.mark.skipif(
     not os.environ.get("SSOCL_SIMULATED_CUDA"), reason="set SSOCL_SIMULATED_CUDA to the simulator"
 )
@@ -32,9 +30,8 @@ def test_the_cuda_tests_pass(counts):
 
 
 def test_the_host_seldom_waits(counts):
-    for name in LABEL_FREE:  # Lightly's SimCLR loss has waits of its own.
-        is_simclr = getattr(avalanche_ssocl, name).defaults().get("loss") == "simclr"
-        assert counts[name] == 1 + is_simclr * counts["NTXentLoss"], name
+    for name in LABEL_FREE:
+        assert counts[name] == 1, name
     assert counts["SLDAStrategy"] <= 2 and counts["OnlineSoftmaxStrategy"] <= 2
     assert counts["REMINDStrategy"] <= 10 + 2  # One for each sample, and two for the batch.
 

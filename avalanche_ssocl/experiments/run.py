@@ -18,13 +18,13 @@ from avalanche_ssocl.experiments.options import refuse_unused
 from avalanche_ssocl.experiments.plans import Plan, StreamChoice, make_plan
 from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.experiments.stream_job import StreamJob
-from avalanche_ssocl.models import FastNet
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.device import resolve_device
-from avalanche_ssocl.runtime.first_settings import FLAGS, first_defaults
+from avalanche_ssocl.runtime.first_settings import FLAGS
 from avalanche_ssocl.runtime.formats import read_config
 from avalanche_ssocl.strategies.base import StreamStrategy
 from avalanche_ssocl.strategies.settings import as_data
+from avalanche_ssocl.strategies.upgrades import as_it_began
 
 log = logging.getLogger(__name__)
 
@@ -99,21 +99,15 @@ def run_stream(
     defaults = method.strategy.for_order.get(stream.order, {})
     if stream.protocol is not None:
         defaults = defaults | _protocol_settings(method, stream)
-    stored = read_config(Path(out)) or {}
-    if first_release and (stored["command"], stored.get("method")) == ("run", method.name):
-        defaults = first_defaults(stored)  # It ends with the defaults that it began with.
     given = method.settings if earlier is None else earlier.settings(method.name, method.settings)
 
     with distributed.launched(resolve_device(device)) as place:
         model = None
         if encoder is not None:
             model = inputs.open_encoder(encoder, images.image_size, images.framing)
-        if model is not None and first_release:
-            # 0.1.0 took every encoder for pre-trained, and scaled every image bilinearly.
-            model.pretrained = True
-            model.framing = model.framing._replace(interpolation="bilinear")
-            if method.name == "ssocl-fast":
-                defaults["readout"] = isinstance(model.backbone, FastNet)
+        stored = read_config(Path(out)) or {}
+        if first_release and (stored["command"], stored.get("method")) == ("run", method.name):
+            defaults = as_it_began(stored, model)
         plan = make_plan(method, images, stream, model, first_release, earlier)
         if plan.data is None:
             refuse_unused("to a video", bank_size=scoring.bank_size, eval_every=scoring.eval_every)

@@ -3,6 +3,14 @@
 from avalanche_ssocl.losses.empssl import InvarianceLoss
 from avalanche_ssocl.losses.mcc import MCCLoss
 from avalanche_ssocl.losses.scale import ForgettingLoss, PseudoSupervisedLoss
+from avalanche_ssocl.losses.simclr import SimCLRLoss
 from avalanche_ssocl.losses.tcr import TCRLoss
 
-__all__ = ["ForgettingLoss", "InvarianceLoss", "MCCLoss", "PseudoSupervisedLoss", "TCRLoss"]
+__all__ = [
+    "ForgettingLoss",
+    "InvarianceLoss",
+    "MCCLoss",
+    "PseudoSupervisedLoss",
+    "SimCLRLoss",
+    "TCRLoss",
+]

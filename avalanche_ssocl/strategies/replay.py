@@ -2,10 +2,11 @@
 
 from typing import Any, ClassVar
 
-from lightly.loss import NegativeCosineSimilarity, NTXentLoss
+from lightly.loss import NegativeCosineSimilarity
 from lightly.models.modules import SimSiamPredictionHead, SimSiamProjectionHead
 from torch import nn
 
+from avalanche_ssocl.losses import SimCLRLoss
 from avalanche_ssocl.models import Encoder
 from avalanche_ssocl.models.backbones import named_backbone
 from avalanche_ssocl.objectives import Objective, TwoViews
@@ -63,7 +64,7 @@ class ReplayStrategy(SelfSupervisedStrategy):
         head = SimSiamProjectionHead(encoder.dim, hidden, width)
         parts = {"encoder": encoder, "views": views, "head": head}
         if self.loss_name == "simclr":
-            return parts | {"loss": NTXentLoss(self.temperature)}
+            return parts | {"loss": SimCLRLoss(self.temperature)}
         parts["loss"] = NegativeCosineSimilarity()
         parts["predictor"] = SimSiamPredictionHead(width, hidden, width)
         parts["teacher_momentum"] = self.teacher_momentum if self.loss_name == "byol" else None

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from avalanche_ssocl.runtime.first_settings import MINRED_SHAPE
+from avalanche_ssocl.models import Encoder, FastNet
+from avalanche_ssocl.runtime.first_settings import MINRED_SHAPE, first_defaults
 
 
 def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
@@ -24,3 +25,18 @@ def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
     return state | added
+
+
+def as_it_began(config: dict[str, Any], encoder: Encoder | None) -> dict[str, Any]:
+    """The defaults of the run with this format-1 ``config.json``, so that it ends as it began.
+
+    Its ``encoder`` is changed to match: 0.1.0 took every one for pre-trained, and scaled every
+    image bilinearly.
+    """
+    defaults = first_defaults(config)
+    if encoder is not None:
+        encoder.pretrained = True
+        encoder.framing = encoder.framing._replace(interpolation="bilinear")
+        if config["method"] == "ssocl-fast":
+            defaults["readout"] = isinstance(encoder.backbone, FastNet)
+    return defaults
