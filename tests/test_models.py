@@ -16,7 +16,7 @@ from avalanche_ssocl.models import Encoder, FastNet, Features, ResNet18, memory
 from avalanche_ssocl.models.cache import FeatureCache
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.fastnet import Block, WhiteningStem
-from avalanche_ssocl.models.readout import Readout
+from avalanche_ssocl.models.readout import HalvesReadout
 from avalanche_ssocl.streams import load_data
 
 CPU = torch.device("cpu")
@@ -76,8 +76,8 @@ def test_memory_is_checked_before_training(monkeypatch):
 
 
 def test_readout_equals_shrunken_whitening_and_survives_identical_images():
-    maps, readout = [torch.rand(40, 6, 4, 4)], Readout(12)
-    pooled = Readout.pool(maps)
+    maps, readout = [torch.rand(40, 6, 4, 4)], HalvesReadout(12)
+    pooled = HalvesReadout.pool(maps)
     readout.fit(pooled)
     spread = pooled - pooled.mean(0)
     values, vectors = torch.linalg.eigh(spread.T @ spread)

@@ -102,19 +102,23 @@ class Buffer(ABC):
             self._columns[name] = like.new_empty(rows, *like.shape[1:])
             self._columns[name][: min(len(old), self._size)] = old[: self._size]
 
-    def evict(self, embed: Embed = _no_features) -> None:
-        """Remove the excess. Survivors from the end fill the gaps, so positions change."""
-        if self._size <= self.capacity:
+    def evict(self, embed: Embed = _no_features, spare: int = 0) -> None:
+        """Remove the excess, and leave room for ``spare`` more items.
+
+        Survivors from the end fill the gaps, so positions change.
+        """
+        kept = self.capacity - spare
+        if self._size <= kept:
             return
-        gone = set(self.victims(self._size - self.capacity, embed).tolist())
-        gaps = sorted(place for place in gone if place < self.capacity)
+        gone = set(self.victims(self._size - kept, embed).tolist())
+        gaps = sorted(place for place in gone if place < kept)
         if gaps:
-            movers = [place for place in range(self.capacity, self._size) if place not in gone]
+            movers = [place for place in range(kept, self._size) if place not in gone]
             moves = torch.tensor([gaps, movers])
             for column in self._columns.values():
                 to, origin = send(moves, column.device)
                 column[to] = column[origin]
-        self._size = self.capacity
+        self._size = kept
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the filled rows alone. `add` reserves the rest again."""

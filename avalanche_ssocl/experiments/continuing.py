@@ -62,7 +62,7 @@ class EarlierRun:
             "encoder": self.folder if has_encoder else config["encoder"],
         }
 
-    def settings(self, method: str, given: dict[str, Any]) -> dict[str, Any]:
+    def settings(self, method: str, given: dict[str, Any], batch_size: int) -> dict[str, Any]:
         """Its settings, with those of the ``given`` ones that may change."""
         stored, before = self.result["settings"], self.result["config"]["method"]
         if method != before:
@@ -77,6 +77,8 @@ class EarlierRun:
                 )
         left_out = (*RUN_SETTINGS, *_OF_THE_NETWORK)
         kept = {name: value for name, value in stored.items() if name not in left_out}
+        if stored.get("by_images") and batch_size != stored["train_mb_size"]:
+            kept["rehearsals"] *= batch_size / stored["train_mb_size"]  # As many for each image.
         return {k: v for k, v in (kept | given).items() if k not in _OF_THE_NETWORK}
 
     def digest(self) -> str:

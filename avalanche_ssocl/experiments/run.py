@@ -99,7 +99,9 @@ def run_stream(
     defaults = method.strategy.for_order.get(stream.order, {})
     if stream.protocol is not None:
         defaults = defaults | _protocol_settings(method, stream)
-    given = method.settings if earlier is None else earlier.settings(method.name, method.settings)
+    given = method.settings
+    if earlier is not None:
+        given = earlier.settings(method.name, given, stream.batch_size)
 
     with distributed.launched(resolve_device(device)) as place:
         model = None

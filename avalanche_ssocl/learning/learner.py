@@ -18,6 +18,7 @@ from avalanche_ssocl.learning.guests import Guests
 from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.features import evaluating
 from avalanche_ssocl.models.memory import fit_in_memory
+from avalanche_ssocl.models.readout import Readout
 from avalanche_ssocl.objectives import Objective, Outcome
 from avalanche_ssocl.optim.guard import Losses, Step, UpdateGuard, require_finite
 from avalanche_ssocl.optim.state import restore_optimizer
@@ -58,7 +59,7 @@ class Learner:
         optimizer: Any of the objective's heads that it lacks join it for each step; see `Guests`.
         precision: ``"float32"`` or ``"bfloat16"``.
         average_decay: Score a `WeightAverage` with this decay. Zero scores the latest weights.
-        readout: End the scored encoder in a `Readout`; see `outdate_readout`.
+        readout: End the scored encoder in one of these; see `outdate_readout`.
         blended_layer: Make that a `Blend` with this layer.
         gentle: What to hold still in a pre-trained encoder.
 
@@ -76,7 +77,7 @@ class Learner:
         precision: str = "float32",
         *,
         average_decay: float = 0.0,
-        readout: bool = False,
+        readout: type[Readout] | None = None,
         blended_layer: str | None = None,
         gentle: GentleTuning | None = None,
     ) -> None:
@@ -99,7 +100,7 @@ class Learner:
         if readout and blended_layer is not None:
             self.encoder.add_blend(blended_layer)
         elif readout:
-            self.encoder.add_readout()
+            self.encoder.add_readout(readout)
 
     def use_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """Take the next steps with ``optimizer``."""
@@ -186,12 +187,12 @@ class Learner:
                 return torch.cat([readout.pool(encoder.feature_maps(x)) for x in batches])
 
         stored = pooled(sample.images[:READOUT_SAMPLE])
+        arrival = send(sample.ids[:READOUT_SAMPLE].argsort(), self.device)
         if isinstance(readout, Blend):
-            arrival = send(sample.ids[:READOUT_SAMPLE].argsort(), self.device)
             shapes = synthetic_data(FOREIGN_PER_SHAPE, 1).train.read().x
             readout.fit(stored[arrival], pooled(shapes))
         else:
-            readout.fit(stored)
+            readout.fit(stored[arrival])
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to carry on. A readout is fitted afresh."""

@@ -63,10 +63,13 @@ class KNNProbe:
         """Images in the bank at the last evaluation."""
         return len(self._keys)
 
-    def observe(self, images: Tensor, labels: Tensor, tasks: Tensor, buffer: Buffer) -> None:
-        """Take note of a stream batch that ``buffer`` has just been offered."""
-        arrived = torch.arange(buffer.seen - len(labels), buffer.seen)
-        ids, known = torch.cat([self._buffer_ids, arrived]), torch.cat([self.buffer_labels, labels])
+    def observe(
+        self, images: Tensor, labels: Tensor, tasks: Tensor, buffer: Buffer, offered: Tensor
+    ) -> None:
+        """Take note of a stream batch. ``offered`` marks what ``buffer`` has just been given."""
+        arrived = torch.arange(buffer.seen - int(offered.sum()), buffer.seen)
+        ids = torch.cat([self._buffer_ids, arrived])
+        known = torch.cat([self.buffer_labels, labels[offered]])
         self._buffer_ids = torch.from_numpy(np.sort(buffer.ids.numpy()))
         kept = torch.from_numpy(ids.numpy().searchsorted(self._buffer_ids.numpy()))
         # An interrupted batch may have reached the buffer without its labels reaching us.

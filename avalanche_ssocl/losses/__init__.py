@@ -2,6 +2,7 @@
 
 from avalanche_ssocl.losses.empssl import InvarianceLoss
 from avalanche_ssocl.losses.mcc import MCCLoss
+from avalanche_ssocl.losses.neighbours import NeighbourLoss
 from avalanche_ssocl.losses.scale import ForgettingLoss, PseudoSupervisedLoss
 from avalanche_ssocl.losses.simclr import SimCLRLoss
 from avalanche_ssocl.losses.tcr import TCRLoss
@@ -10,6 +11,7 @@ __all__ = [
     "ForgettingLoss",
     "InvarianceLoss",
     "MCCLoss",
+    "NeighbourLoss",
     "PseudoSupervisedLoss",
     "SimCLRLoss",
     "TCRLoss",

@@ -208,12 +208,12 @@ class Encoder(nn.Module):
             return self.readout.forward(self.feature_maps(images))
         return self.features.forward(self.preprocess(images))
 
-    def add_readout(self) -> Readout:
+    def add_readout(self, form: type[Readout] = Readout) -> Readout:
         """Give whole images a `Readout`, which starts unfitted."""
         self._depth = len(self.chain())
         with evaluating(self):
-            sample = Readout.pool(self.feature_maps(self.test_pattern(self.size)))
-        self.readout = Readout(sample.shape[1]).to(sample.device)
+            sample = form.pool(self.feature_maps(self.test_pattern(self.size)))
+        self.readout = form(sample.shape[1]).to(sample.device)
         return self.readout
 
     def middle_layer(self) -> str | None:

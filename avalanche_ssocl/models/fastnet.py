@@ -1,6 +1,7 @@
 """A small network that learns quickly from few updates."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -82,6 +83,10 @@ class FastNet(nn.Sequential):
             nn.Flatten(),
         )
         self.options = {"width": width, "stride": stride}
+
+    def __getitem__(self, index: Any) -> Any:
+        """A layer, or some as a ``Sequential``. torch's own slicing would call our constructor."""
+        return nn.Sequential(*self)[index]
 
     @classmethod
     def for_size(cls, size: int, width: int = 48) -> "FastNet":

@@ -15,6 +15,7 @@ from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.fastnet import FastNet
 from avalanche_ssocl.models.features import unwrapped
 from avalanche_ssocl.models.preprocessing import IMAGENET
+from avalanche_ssocl.models.readout import HalvesReadout, Readout
 from avalanche_ssocl.models.resnet import ResNet18
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap
 from avalanche_ssocl.models.timm_models import fit_to_size, from_timm
@@ -91,6 +92,7 @@ def save_encoder(encoder: Encoder, folder: str | Path) -> None:
         "std": encoder.statistics[1],
         "classes": encoder.classes,
         "from_stream": encoder.from_stream,
+        "halves": isinstance(encoder.readout, HalvesReadout),
         "blended_layer": encoder.readout.layer if isinstance(encoder.readout, Blend) else None,
     }
     write_json(folder / "encoder.json", description)
@@ -204,7 +206,9 @@ def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
     encoder.from_stream = about.get("from_stream", _learned_online(folder, bool(readout)))
     if readout:
         layer = about.get("blended_layer")
-        _load_exactly(encoder.add_blend(layer) if layer else encoder.add_readout(), readout, folder)
+        form = HalvesReadout if about.get("halves", True) else Readout
+        added = encoder.add_blend(layer) if layer else encoder.add_readout(form)
+        _load_exactly(added, readout, folder)
     return encoder
 
 

@@ -4,6 +4,7 @@ from avalanche_ssocl.objectives.barlow_twins import BarlowTwins
 from avalanche_ssocl.objectives.base import Objective, Outcome
 from avalanche_ssocl.objectives.moco import MoCo
 from avalanche_ssocl.objectives.multicrop import MultiCrop
+from avalanche_ssocl.objectives.neighbours import WithNeighbours
 from avalanche_ssocl.objectives.scale import SCALE
 from avalanche_ssocl.objectives.simsiam import SimSiam
 from avalanche_ssocl.objectives.supervised import Supervised
@@ -23,4 +24,5 @@ __all__ = [
     "Supervised",
     "SwAV",
     "TwoViews",
+    "WithNeighbours",
 ]

@@ -73,10 +73,17 @@ class MultiCrop(Objective):
                 )
 
     def forward(self, images: Tensor) -> Outcome:
-        raw = self.project(self.head, self.encode(self.render(images), len(images)))
+        return self.outcome(self.projections(images))
+
+    def projections(self, images: Tensor) -> Tensor:
+        """The raw ``(views, batch, dim)`` projections of new views of ``images``."""
+        return self.project(self.head, self.encode(self.render(images), len(images)))
+
+    def outcome(self, raw: Tensor) -> Outcome:
+        """The weighted sum of the losses on those."""
         z = unit(raw)
         terms = {}
-        with autocast(images.device, "float32"):
+        with autocast(raw.device, "float32"):
             for name, loss in self.losses.items():
                 if isinstance(loss, MultiViewLoss):  # These work on unit vectors in any case.
                     terms[name] = loss(z)

@@ -35,6 +35,13 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _PRETRAINED_LR = {"minred": 0.01, "simsiam": 0.01, "ssocl-fast": 0.0001}
 
 
+def first_fast_recipe(batch_size: int, mode: str | None = None) -> dict[str, Any]:
+    """How 0.1.0's fast recipe differs. Its updates grew with the stream batch."""
+    replayed = batch_size if mode == "buffer-only" else round(0.42 * max(batch_size, 50))
+    sizes = {"fresh": max(1, round(0.14 * batch_size)), "replay_size": replayed}
+    return sizes | {"by_images": False, "skip_repeats": False, "neighbour_weight": 0}
+
+
 def first_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """What the run of a format-1 ``config.json`` had for the settings that it left alone."""
     method = config["method"]
@@ -44,6 +51,8 @@ def first_defaults(config: dict[str, Any]) -> dict[str, Any]:
         del values["backbone"]
         if method in _PRETRAINED_LR:
             values["lr"] = _PRETRAINED_LR[method]
+    if method == "ssocl-fast":
+        values |= first_fast_recipe(config["batch_size"], config["mode"])
     if method == "simsiam":
         values["mem_size"] = config["batch_size"]
     if method == "scale":

@@ -174,8 +174,8 @@ class StreamStrategy(Configured, Template, SinglePass):
         """Logits for a batch, at least ``n_classes`` wide."""
         raise NotImplementedError
 
-    def updates_for(self, batches: int) -> int:
-        """How many iterations the next so many stream batches take."""
+    def updates_for(self, batches: int, images: int) -> int:
+        """How many iterations the next so many stream batches take, with so many images in all."""
         return batches
 
     def read(self, data: Any) -> list[ImageSet]:
@@ -210,7 +210,7 @@ class StreamStrategy(Configured, Template, SinglePass):
                 images = images[torch.randperm(len(images))]
         if self._done_in_experience:
             images = images[self._done_in_experience * self.train_mb_size :]
-        updates = self.updates_for(math.ceil(len(images) / self.train_mb_size))
+        updates = self.updates_for(math.ceil(len(images) / self.train_mb_size), len(images))
         self.dataloader = _Loader(
             images, self.train_mb_size, num_workers, self.class_numbers, updates
         )
@@ -323,7 +323,7 @@ class StreamStrategy(Configured, Template, SinglePass):
         began even if a default has changed. Carry on with
         ``train_stream[strategy.clock.train_exp_counter:]``.
         """
-        state = upgraded_state(state, type(self).__name__)
+        state = upgraded_state(state, type(self).__name__, self.train_mb_size)
         if state["strategy"] != type(self).__name__:
             raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
         self.rebuild_for(state)

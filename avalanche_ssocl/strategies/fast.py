@@ -1,74 +1,82 @@
 """Our own recipe: the most accuracy for the least time.
 
-Its numbers were tuned on 5,000 images held out of CIFAR-10's training set.
+Its numbers were tuned on 5,000 images held out of the training sets of CIFAR-10, CIFAR-100 and
+GTSRB.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
 from avalanche_ssocl.losses import MCCLoss
 from avalanche_ssocl.models import Encoder
-from avalanche_ssocl.objectives import MultiCrop, Objective
+from avalanche_ssocl.objectives import MultiCrop, Objective, WithNeighbours
 from avalanche_ssocl.optim import Muon, muon
+from avalanche_ssocl.runtime.checks import at_least, one_of
+from avalanche_ssocl.runtime.device import send
 from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.strategies.settings import Depends
 from avalanche_ssocl.views import Recipe, Views
 
-FRESH_SHARE = 0.14
-REPLAY_SHARE = 0.42
-"""An update's new and replayed images, as shares of the stream batch."""
-LEAST_BATCH = 50
-"""Smaller stream batches replay as many images as this one, to have enough to contrast with."""
 LEAST_VIEW = 14
 """Views are half the image's side, unless that leaves fewer pixels than this."""
 JITTER = (0.5, 0.5, 0.5, 0.1)
 GREY_P = 0.3
+_KEPT: dict[str, dict[str, Any]] = {
+    "sides": {"flip_p": 0.0},
+    "colours": {"grey_p": 0.0, "jitter": (*JITTER[:2], 0.0, 0.0)},
+}
+"""What ``keep`` may name, with the changes that it makes to the views."""
 
 
 class FastSSOCLStrategy(SelfSupervisedStrategy):
-    """MCC on a few half-size views, with `FastNet`, `Muon` and a reservoir.
+    """MCC and `NeighbourLoss` on a few half-size views, with `FastNet`, `Muon` and a reservoir.
 
     ``rehearsals`` scales the compute. See `SelfSupervisedStrategy` for the other arguments.
 
     Args:
-        replay_size: By default 42 for each 100 stream images, or all 100 in ``"buffer-only"``.
-        fresh: By default 14 for each 100.
         temperature: MCC's tau.
+        neighbour_weight: That of `NeighbourLoss`. Zero trains without the order of arrival.
+        keep: What tells your classes apart, so that views must not change it: ``"sides"`` for
+            left and right, and ``"colours"``.
         head_widths: The layers of the projection head.
     """
 
-    for_protocol: ClassVar[dict[str, Any]] = {"replay_size": None}
+    for_protocol: ClassVar[dict[str, Any]] = {"replay_size": 42}
 
     def __init__(
         self,
         *,
         backbone: str = "fastnet",
-        train_mb_size: int = 100,
-        rehearsals: float | Depends[float] = Depends(4, pretrained=1),
+        rehearsals: float | Depends[float] = Depends(4, pretrained=1, per_images=100),
+        by_images: bool = True,
+        skip_repeats: bool = True,
         n_views: int = 3,
         buffer: Any = "reservoir",
         mode: str = "stream+replay",
-        replay_size: int | None = None,
-        fresh: int | None = None,
+        replay_size: int | None = 42,
+        fresh: int | None = 14,
         lr: float | Depends[float] = Depends(muon.LR, pretrained=0.0001),
         head_lr: float = muon.LR,
         temperature: float = 0.18,
+        neighbour_weight: float | Depends[float] = Depends(1.0, pretrained=0.0),
+        keep: Sequence[str] = (),
         head_widths: Sequence[int] = (512, 128),
         average_decay: float = 0.99,
         readout: bool | str = "auto",
         gentle: bool | Depends[bool] = Depends(False, pretrained=True),
         **shared: Any,
     ) -> None:
-        if replay_size is None and mode != "buffer-only":
-            replay_size = round(REPLAY_SHARE * max(train_mb_size, LEAST_BATCH))
-        if fresh is None:
-            fresh = max(1, round(FRESH_SHARE * train_mb_size))
+        if not isinstance(neighbour_weight, Depends):
+            at_least(0, neighbour_weight=neighbour_weight)
         super().__init__(
             backbone=backbone,
-            train_mb_size=train_mb_size,
             rehearsals=rehearsals,
+            by_images=by_images,
+            skip_repeats=skip_repeats,
             n_views=n_views,
             buffer=buffer,
             mode=mode,
@@ -82,15 +90,30 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
             **shared,
         )
         self.terms = {"mcc": (1.0, MCCLoss(temperature))}
+        self.neighbour_weight = neighbour_weight
+        names = [keep] if isinstance(keep, str) else keep
+        self.keep = [one_of("keep", name, _KEPT) for name in names]
         self.head_widths = head_widths
 
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
         half = encoder.size // 2
         size = half if half >= LEAST_VIEW and encoder.accepts(half) else encoder.size
-        return [Recipe(self.n_views, size, jitter=JITTER, grey_p=GREY_P)]
+        recipe = Recipe(self.n_views, size, jitter=JITTER, grey_p=GREY_P)
+        for name in self.keep:
+            recipe = replace(recipe, **_KEPT[name])
+        return [recipe]
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
-        return MultiCrop(encoder, views, self.terms, self.head_widths)
+        weight = self.resolve(self.neighbour_weight)
+        self.rehearsal.in_pairs = weight > 0  # So that each replayed image has a neighbour.
+        if not weight:
+            return MultiCrop(encoder, views, self.terms, self.head_widths)
+        return WithNeighbours(encoder, views, self.terms, self.head_widths, weight)
+
+    def objective_inputs(self) -> tuple[Tensor, ...]:
+        if not isinstance(self.objective, WithNeighbours):
+            return (self.mb_x,)
+        return self.mb_x, send(self.rehearsal.store.ids[self.rehearsal.drawn], self.device)
 
     def default_optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
         return Muon(parameters, lr, bfloat16=self.precision == "bfloat16")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from avalanche_ssocl.buffers import BUFFERS, Buffer, CosineBuffer, Rehearser
 from avalanche_ssocl.buffers.cosine import MOMENTUM
+from avalanche_ssocl.buffers.repeats import RepeatFilter
 from avalanche_ssocl.buffers.simple import NoBuffer
 from avalanche_ssocl.data.adapters import image_sets
 from avalanche_ssocl.data.embedding import embed_shared
@@ -26,6 +27,7 @@ from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.models.memory import check_buffer_fits
 from avalanche_ssocl.models.preprocessing import STATISTICS
+from avalanche_ssocl.models.readout import HalvesReadout, Readout
 from avalanche_ssocl.models.taps import FIRST_RELEASE
 from avalanche_ssocl.models.wrapping import InputSpec
 from avalanche_ssocl.objectives import Objective, Outcome
@@ -81,10 +83,14 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         mode: ``"buffer-only"`` or ``"stream+replay"``; see `Rehearser`.
         replay_size: Images drawn from the buffer for an update. By default ``train_mb_size``.
         fresh: In ``"stream+replay"``, the stream images in an update. By default all.
+        by_images: Give a short batch only its share of the K updates; see `Rehearser`.
+        skip_repeats: Spend no update and no memory on an image that repeats a recent one; see
+            `RepeatFilter`.
         lr: The rate of the method's own optimiser.
         average_decay: Score a moving average of the weights. Zero scores the latest ones.
         readout: End the encoder in a `Readout`, or a pre-trained one in a `Blend`, fitted to the
             buffer. ``"auto"`` does so for `FastNet`, and an encoder that is pre-trained or had one.
+            ``"halves"`` is 0.1.0's form; see `HalvesReadout`.
         gentle: Train only the last quarter of the tensors, with batch-norm statistics fixed.
         head_lr: When ``gentle``, the heads' rate. By default ``lr``.
         statistics: ``"half"`` or ``"imagenet"``, for a model that brings no normalisation.
@@ -119,6 +125,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         mode: str = "buffer-only",
         replay_size: int | None = None,
         fresh: int | None = None,
+        by_images: bool = False,
+        skip_repeats: bool = False,
         lr: float | Depends[float] = LR,
         average_decay: float = 0.0,
         readout: bool | str = False,
@@ -150,7 +158,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             raise ValueError("transform must be a multi-view transform or 'lightly'")
         if callable(transform) and "n_views" in self.given:
             raise ValueError("transform decides the number of views: leave n_views out")
-        if readout not in (True, False, "auto"):
+        if readout not in (True, False, "auto", "halves"):
             raise ValueError(f"readout must be true, false or 'auto', got {readout!r}")
         super().__init__(
             model=nn.Identity() if model is None else model, optimizer=optimizer, **shared
@@ -165,9 +173,12 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         self.transform = transform
         usual = STATISTICS[one_of("statistics", statistics, STATISTICS)]
         self.spec = InputSpec.choose(model, usual, image_size, as_framing(framing), feature_layer)
-        rehearsals = choose(rehearsals, self.spec.size or SMALL_IMAGE, self.spec.pretrained)
+        size = self.spec.size or SMALL_IMAGE
+        rehearsals = choose(rehearsals, size, self.spec.pretrained, self.train_mb_size)
+        per_images = self.train_mb_size if by_images else 0
         store = _make_buffer(buffer, mem_size, buffer_momentum)
-        self.rehearsal = Rehearser(store, rehearsals, replay_size, mode, fresh)
+        self.rehearsal = Rehearser(store, rehearsals, replay_size, mode, fresh, per_images)
+        self.repeats = RepeatFilter() if skip_repeats else None
         if one_of("probe", probe, ("knn", "linear")) == "linear":
             self.probe = LinearProbe(knn_bank, validation)
         else:
@@ -213,7 +224,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     def resolve(self, value: Any) -> Any:
         if self.spec.size is None:
             return value
-        return choose(value, self.spec.size, self.spec.pretrained)
+        return choose(value, self.spec.size, self.spec.pretrained, self.train_mb_size)
 
     def build(self, size: int) -> Objective:
         """Make the `learner` for images of ``size`` pixels, unless that is done."""
@@ -245,6 +256,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         readout = bool(self.readout)
         if self.readout == "auto":
             readout = earlier_readout is not None or is_fastnet or blended_layer is not None
+        was_halves = self.readout == "halves" or isinstance(earlier_readout, HalvesReadout)
+        form = HalvesReadout if was_halves else Readout
         gentle = None
         if self.resolve(self.gentle):  # A user's optimiser says for itself what learns.
             gentle = GentleTuning(encoder, HELD_SHARE if theirs is None else 0)
@@ -253,7 +266,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             theirs or self._make_optimizer(objective, gentle is not None),
             self.precision,
             average_decay=self.average_decay,
-            readout=readout,
+            readout=form if readout else None,
             blended_layer=blended_layer,
             gentle=gentle,
         )
@@ -316,7 +329,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             "image_size": self.spec.size,
             "framing": self.spec.framing and self.spec.framing.part,
         }
-        if self.learner is not None:
+        if self.learner is not None and self.readout != "halves":
             in_effect["readout"] = self.encoder.readout is not None
         return super().settings | in_effect
 
@@ -340,6 +353,7 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         return {
             "updates": self.clock.train_iterations,
             "skipped_updates": self.guard.skipped,
+            "repeated_images": self.repeats and self.repeats.dropped,
             "backward_passes": self._built().backward_passes,
             "pretrained": self.spec.pretrained,
             "bank_size": self.probe.size,
@@ -375,25 +389,33 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
             views = sum(count for count, _ in objective.views.shapes(objective.encoder.size))
         return views * objective.trained_images(*self.rehearsal.update_sizes(self.train_mb_size))
 
-    def updates_for(self, batches: int) -> int:
-        return self.rehearsal.updates_for(batches)
+    def updates_for(self, batches: int, images: int) -> int:
+        return self.rehearsal.updates_for(batches, images)
 
     def learn(self, x: Tensor, y: Tensor, tasks: Tensor) -> None:
         x = to_uint8(x)
         learner = self.prepare(min(x.shape[2:]))
         x = fit(x, learner.encoder.size, learner.encoder.framing)
+        is_new = torch.ones(len(x), dtype=torch.bool)
+        if self.repeats is not None:
+            is_new = self.repeats.are_new(x)
+        with seeded(self.seed, "batch", self.batches):
+            if is_new.any():
+                self._rehearse(learner, x if is_new.all() else x[is_new])
+            # Last, so that labels cannot affect even the random numbers.
+            self.probe.observe(x, y, tasks, self.rehearsal.store, is_new)
+
+    def _rehearse(self, learner: Learner, x: Tensor) -> None:
+        """Store a batch, and make the updates that it brings."""
         rehearsal = self.rehearsal
         rehearsal.batches = self.batches
         embed = partial(in_chunks, self._buffer_features, size=self.train_mb_size)
-        with seeded(self.seed, "batch", self.batches):
-            minibatches = rehearsal.rehearse([send(x, self.device)], self.train_mb_size, embed)
-            for turn, (images,) in enumerate(minibatches):
-                if turn == 0:
-                    learner.objective.new_stream_batch(rehearsal.n_stream)
-                self._iterate(learner, images)
-            learner.outdate_readout(rehearsal.store, self.eval_mb_size)
-            # Last, so that labels cannot affect even the random numbers.
-            self.probe.observe(x, y, tasks, rehearsal.store)
+        minibatches = rehearsal.rehearse([send(x, self.device)], self.train_mb_size, embed)
+        for turn, (images,) in enumerate(minibatches):
+            if turn == 0:
+                learner.objective.new_stream_batch(rehearsal.n_stream)
+            self._iterate(learner, images)
+        learner.outdate_readout(rehearsal.store, self.eval_mb_size)
 
     def _buffer_features(self, images: Tensor) -> Tensor:
         """The features that the buffer's rule compares."""
@@ -455,6 +477,8 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         state["buffer"] = self.rehearsal.store.state_dict()
+        state["waiting"] = self.rehearsal.waiting
+        state["repeats"] = self.repeats and self.repeats.state_dict()
         state["probe"] = self.probe.state_dict()
         if self.learner is None:
             return state | {"model": self.model.state_dict()}
@@ -483,6 +507,9 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
 
     def load_learned(self, state: dict[str, Any]) -> None:
         self.rehearsal.store.load_state_dict(state["buffer"])
+        self.rehearsal.waiting = state.get("waiting", 0)
+        if self.repeats is not None and state.get("repeats"):
+            self.repeats.load_state_dict(state["repeats"])
         self.probe.load_state_dict(state["probe"])
         if "objective" in state:
             self._built().load_state_dict(state)

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from avalanche_ssocl.views.framing import SMALL_IMAGE
 
@@ -43,26 +43,34 @@ _POSITIONAL = (
 
 @dataclass(frozen=True, repr=False)
 class Depends(Generic[T]):
-    """A default that differs on images of up to 64 px, or from a pre-trained encoder."""
+    """A default that differs on images of up to 64 px, or from a pre-trained encoder.
+
+    With ``per_images``, it is the number for a stream batch of that size, and others are in
+    proportion.
+    """
 
     usual: T
     small: T | None = None
     pretrained: T | None = None
+    per_images: int | None = None
 
     def __repr__(self) -> str:
         others = (f", {k}={v!r}" for k, v in vars(self).items() if k != "usual" and v is not None)
         return f"Depends({self.usual!r}{''.join(others)})"
 
 
-def choose(value: T | Depends[T], size: int, pretrained: bool = False) -> T:
-    """The value that applies to images of ``size`` pixels."""
+def choose(value: T | Depends[T], size: int, pretrained: bool = False, batch: int = 0) -> T:
+    """The value that applies to images of ``size`` pixels, in stream batches of ``batch``."""
     if not isinstance(value, Depends):
         return value
+    chosen: Any = value.usual
     if pretrained and value.pretrained is not None:
-        return value.pretrained
-    if size <= SMALL_IMAGE and value.small is not None:
-        return value.small
-    return value.usual
+        chosen = value.pretrained
+    elif size <= SMALL_IMAGE and value.small is not None:
+        chosen = value.small
+    if value.per_images not in (None, batch):
+        chosen = chosen * batch / value.per_images
+    return cast(T, chosen)
 
 
 def as_data(value: Any) -> Any:

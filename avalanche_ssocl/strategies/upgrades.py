@@ -3,10 +3,10 @@
 from typing import Any
 
 from avalanche_ssocl.models import Encoder, FastNet
-from avalanche_ssocl.runtime.first_settings import MINRED_SHAPE, first_defaults
+from avalanche_ssocl.runtime.first_settings import MINRED_SHAPE, first_defaults, first_fast_recipe
 
 
-def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
+def upgraded_state(state: dict[str, Any], name: str, batch_size: int) -> dict[str, Any]:
     """``state`` with what 0.1.0 did not store, for the strategy class ``name``."""
     if "settings" in state:
         return state
@@ -20,7 +20,8 @@ def upgraded_state(state: dict[str, Any], name: str) -> dict[str, Any]:
         added["settings"] = {"shrinkage": 1e-4}
     if state["strategy"] == "FastSSOCLStrategy" and "objective" in state:
         is_fastnet = any(name.endswith(".filters") for name in state["objective"])
-        added["settings"] = {"rehearsals": 4, "readout": is_fastnet}  # No other network had one.
+        readout = "halves" if is_fastnet else False  # No other network had one.
+        added["settings"] = first_fast_recipe(batch_size) | {"rehearsals": 4, "readout": readout}
     if "objective" in state:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
@@ -37,6 +38,9 @@ def as_it_began(config: dict[str, Any], encoder: Encoder | None) -> dict[str, An
     if encoder is not None:
         encoder.pretrained = True
         encoder.framing = encoder.framing._replace(interpolation="bilinear")
-        if config["method"] == "ssocl-fast":
-            defaults["readout"] = isinstance(encoder.backbone, FastNet)
+    if config["method"] == "ssocl-fast":
+        is_fastnet = (config["backbone"] or "fastnet").startswith("fastnet")
+        if encoder is not None:
+            is_fastnet = isinstance(encoder.backbone, FastNet)
+        defaults["readout"] = "halves" if is_fastnet else False
     return defaults
