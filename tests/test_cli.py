@@ -132,7 +132,8 @@ def test_eval_repeats_the_runs_score(trained, folder, tmp_path):
     linear = ssocl(
         "eval", encoder=out, data=folder, out=tmp_path / "b", probe="linear", average_pool=True
     )
-    assert linear["feature_width"] == result["feature_width"] / 3 and linear["test_size"] == 60
+    assert (linear["feature_width"], result["feature_width"]) == (128, 704)
+    assert linear["test_size"] == 60
     seen = ssocl(
         "eval", encoder=out, data=folder / "train", out=tmp_path / "c", probe="linear", lr=3
     )

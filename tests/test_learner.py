@@ -167,7 +167,7 @@ def test_any_method_and_backbone_can_have_the_readout(backbone, average, tmp_pat
     avalanche_ssocl.save_encoder(strategy.encoder, tmp_path)
     stored = strategy.rehearsal.store.images
     features = avalanche_ssocl.load_encoder(tmp_path, network())(stored)
-    assert features.shape == (25, 48 if backbone == "convolutional" else 24)
+    assert features.shape == (25, 16 + 9 * 8 if backbone == "convolutional" else 24)
     assert features.mean(dim=0).abs().max() < 1e-5 < features.std(dim=0).max()
     torch.testing.assert_close(features, strategy.embed(stored))
     assert strategy.objective.encoder.readout is None

@@ -56,7 +56,7 @@ def test_two_hundred_times_the_term_plus_the_coding_rate(name, term):
 
 def test_the_fast_recipe():
     def literal(twin, views):
-        z = together(twin, views)
+        z = unit(together(twin, views)[..., :128])  # test_fast.py has the head's other half.
         assert z.shape == (3, 6, 128)
         shares = (z @ unit(z.mean(dim=0)).T / 0.18).softmax(dim=2)
         return -sum(shares[i, j, j].log() for i in range(3) for j in range(6)) / 18

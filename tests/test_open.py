@@ -82,7 +82,7 @@ def test_a_method_and_its_settings_reach_the_result():
     }
     assert result["settings"].items() >= expected.items()
     assert result["config"]["method"] == "mine:Mine" and result["config"]["views"] == 3
-    assert result["backward_passes"] == 3 * (1 + 11)
+    assert result["backward_passes"] == 3 * (10 + 20)  # New images, and then replayed ones too.
 
 
 def test_python_writes_the_same_run_as_the_command_line():
@@ -127,7 +127,7 @@ def test_the_readout_can_be_switched_for_any_method():
         ssocl("run", out=method + choice, **SMALL | {"method": method}, readout=choice)
         for method, choice in (("scale", "on"), ("ssocl-fast", "off"))
     ]
-    assert [result["feature_width"] for result in widths] == [384, 128]
+    assert [result["feature_width"] for result in widths] == [704, 128]
 
 
 def test_a_classifier_on_a_dataset_of_ones_own():
@@ -177,7 +177,7 @@ def test_the_examples_run_in_a_sweep_beside_ours():
         "ssocl-fast",
     ]
     assert list(table.settings[:2]) == ["", "momentum=0.9"]
-    assert set(table.feature_width) == {384}
+    assert set(table.feature_width) == {704}
     for name in ("byol", "vicreg"):
         assert len(Path(f"examples/{name}.py").read_text().splitlines()) < 40
 

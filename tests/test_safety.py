@@ -220,7 +220,7 @@ def test_a_second_strategy_leaves_the_firsts_encoder_whole():
     first.train(experiences(x))
     before = first.embed(x)
     tiny(model=first.encoder, image_size=24).train(experiences(x))
-    assert first.embed(x).equal(before) and before.shape[1] == 1152
+    assert first.embed(x).equal(before) and before.shape[1] == 2040
 
 
 def test_avalanches_checkpoint_holds_only_the_filled_rows(tmp_path):

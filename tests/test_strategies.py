@@ -102,7 +102,7 @@ def test_baseline_defaults_are_the_papers(name, rehearsals, buffer, mode, stem, 
 @pytest.mark.parametrize("name", LABEL_FREE)
 def test_exactly_k_updates_for_each_batch_with_the_usual_hooks(name, count):
     recorder = Recorder()
-    strategy = tiny(name, rehearsals=3, plugins=[recorder])
+    strategy = tiny(name, rehearsals=3, by_images=False, plugins=[recorder])
     strategy.train(experiences(noise(count), torch.arange(count)))
     assert recorder.calls == HOOKS * 3 * -(-count // 10)
     assert strategy.guard.skipped == 0 and strategy.images == count
@@ -336,7 +336,7 @@ def test_black_and_identical_frames_train_without_nan(name, value, precision):
 @pytest.mark.parametrize(("levels", "blank"), [(1, True), (5, True), (6, False)])
 @pytest.mark.parametrize("name", LABEL_FREE)
 def test_only_blank_frames_give_no_gradient(name, levels, blank):
-    strategy = tiny(name)
+    strategy = tiny(name, skip_repeats=False)
     blue = torch.tensor([0, 0, 200]).view(3, 1, 1)
     strategy.train(experiences((blue + torch.randint(levels, (20, 3, 16, 16))).byte()))
     gradients = [p.grad for p in strategy.objective.parameters() if p.grad is not None]
@@ -511,9 +511,10 @@ def test_the_fast_recipe_scores_a_moving_average_of_its_weights():
 
 
 def test_the_fast_recipe_mixes_few_new_images_with_a_reservoir():
-    recorder, x = Recorder(), torch.arange(4).repeat_interleave(100).byte()
+    recorder, x = Recorder(), torch.randint(256, (400, 3, 32, 32), dtype=torch.uint8)
+    x[:, 0, 0, 0] = torch.arange(4).repeat_interleave(100)
     strategy = FastSSOCLStrategy(model=tiny_net(), mem_size=200, plugins=[recorder], seed=0)
-    strategy.train(experiences(x.view(-1, 1, 1, 1).expand(-1, 3, 32, 32)), shuffle=False)
+    strategy.train(experiences(x), shuffle=False)
     last = recorder.batches[-1][0]
     assert (last[:, 0, 0, 0] == 3).tolist() == [True] * 14 + [False] * 42
     assert strategy.objective.views(last)[0].shape == (3, 56, 3, 16, 16)

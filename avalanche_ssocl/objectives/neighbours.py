@@ -25,9 +25,11 @@ class WithNeighbours(MultiCrop):
         self.neighbour_loss = NeighbourLoss()
         self.neighbour_weight = weight
 
-    def forward(self, images: Tensor, arrivals: Tensor) -> Outcome:  # type: ignore[override]
-        """``arrivals`` has each image's place in the stream."""
+    def forward(self, images: Tensor, arrivals: Tensor | None = None) -> Outcome:
+        """``arrivals`` has each image's place in the stream. Without it there are no neighbours."""
         for_crops, for_neighbours = self.projections(images).chunk(2, dim=2)
         loss, features, terms = self.outcome(for_crops)
+        if arrivals is None:
+            return Outcome(loss, features, terms)
         near = self.neighbour_loss(for_neighbours, arrivals)
         return Outcome(loss + self.neighbour_weight * near, features, terms | {"neighbours": near})
