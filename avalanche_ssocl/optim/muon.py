@@ -7,12 +7,11 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 ROW_NORM_CEILING = 4.0
-"""The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58,
-and the fast recipe's pass over CIFAR-10 ends near 3."""
-LR = 0.012
-"""The step as a share of a matrix's norm, tuned on images held out of CIFAR-10."""
+"""The root mean square of a matrix's row norms may not grow past this. torch starts it at 0.58."""
+LR = 0.016
+"""The step as a share of a matrix's norm, tuned on images held out of CIFAR-100."""
 _ADAM_SLOWDOWN = 6
-"""Adam's rate is that share over this, tuned likewise."""
+"""Adam's rate is that share over this, tuned on CIFAR-10."""
 _OVERGROWN = 10
 """Weights that were loaded at so many times the ceiling are brought down to that."""
 

@@ -26,8 +26,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "scale": _SHARED
     | {"rehearsals": 20, "n_views": 2, "lr": 0.03, "buffer": "psa", "mode": "stream+replay"},
     "ssocl-fast": _SHARED
-    | {"rehearsals": 4, "n_views": 3, "lr": 0.012, "buffer": "reservoir", "mode": "stream+replay"}
-    | {"backbone": "fastnet", "temperature": 0.18, "head_widths": [512, 128]},
+    | {"n_views": 3, "lr": 0.012, "buffer": "reservoir", "mode": "stream+replay"}
+    | {"backbone": "fastnet", "temperature": 0.18},
     "slda": {"backbone": "resnet18", "shrinkage": 1e-4},
     "softmax": {"backbone": "resnet18", "mem_size": 735_000, "replay": 50, "lr": 0.1},
     "remind": {"backbone": "resnet18", "mem_size": 959_665, "replay": 50, "lr": 0.1},
@@ -39,7 +39,8 @@ def first_fast_recipe(batch_size: int, mode: str | None = None) -> dict[str, Any
     """How 0.1.0's fast recipe differs. Its updates grew with the stream batch."""
     replayed = batch_size if mode == "buffer-only" else round(0.42 * max(batch_size, 50))
     sizes = {"fresh": max(1, round(0.14 * batch_size)), "replay_size": replayed}
-    return sizes | {"by_images": False, "skip_repeats": False, "neighbour_weight": 0}
+    parts = {"by_images": False, "skip_repeats": False, "neighbour_weight": 0}
+    return sizes | parts | {"rehearsals": 4, "head_widths": [512, 128], "head_lr": 0.012}
 
 
 def first_defaults(config: dict[str, Any]) -> dict[str, Any]:

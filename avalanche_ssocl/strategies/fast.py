@@ -21,6 +21,7 @@ from avalanche_ssocl.strategies.self_supervised import SelfSupervisedStrategy
 from avalanche_ssocl.strategies.settings import Depends
 from avalanche_ssocl.views import Recipe, Views
 
+REPLAYED = 54
 LEAST_VIEW = 14
 """Views are half the image's side, unless that leaves fewer pixels than this."""
 JITTER = (0.5, 0.5, 0.5, 0.1)
@@ -45,26 +46,26 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         head_widths: The layers of the projection head.
     """
 
-    for_protocol: ClassVar[dict[str, Any]] = {"replay_size": 42}
+    for_protocol: ClassVar[dict[str, Any]] = {"replay_size": REPLAYED}
 
     def __init__(
         self,
         *,
         backbone: str = "fastnet",
-        rehearsals: float | Depends[float] = Depends(4, pretrained=1, per_images=100),
+        rehearsals: float | Depends[float] = Depends(3, pretrained=1, per_images=100),
         by_images: bool = True,
         skip_repeats: bool = True,
         n_views: int = 3,
         buffer: Any = "reservoir",
         mode: str = "stream+replay",
-        replay_size: int | None = 42,
-        fresh: int | None = 14,
+        replay_size: int | None = REPLAYED,
+        fresh: int | None = 20,
         lr: float | Depends[float] = Depends(muon.LR, pretrained=0.0001),
         head_lr: float = muon.LR,
         temperature: float = 0.18,
-        neighbour_weight: float | Depends[float] = Depends(1.0, pretrained=0.0),
+        neighbour_weight: float | Depends[float] = Depends(0.5, pretrained=0.0),
         keep: Sequence[str] = (),
-        head_widths: Sequence[int] = (512, 128),
+        head_widths: Sequence[int] = (1024, 128),
         average_decay: float = 0.99,
         readout: bool | str = "auto",
         gentle: bool | Depends[bool] = Depends(False, pretrained=True),

@@ -21,7 +21,7 @@ def upgraded_state(state: dict[str, Any], name: str, batch_size: int) -> dict[st
     if state["strategy"] == "FastSSOCLStrategy" and "objective" in state:
         is_fastnet = any(name.endswith(".filters") for name in state["objective"])
         readout = "halves" if is_fastnet else False  # No other network had one.
-        added["settings"] = first_fast_recipe(batch_size) | {"rehearsals": 4, "readout": readout}
+        added["settings"] = first_fast_recipe(batch_size) | {"readout": readout}
     if "objective" in state:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
