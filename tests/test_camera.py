@@ -88,7 +88,7 @@ def test_our_own_encoder_goes_on_learning_and_a_pretrained_one_is_spared(
 ):
     options = {"data": days / "both", "backbone": "fastnet-small"}
     ssocl("pretrain", method="swav", epochs=0, out=tmp_path / "p", **options)
-    for source, lr, phrase in ((encoder, 0.012, "all"), (tmp_path / "p", 0.0001, "the last")):
+    for source, lr, phrase in ((encoder, 0.016, "all"), (tmp_path / "p", 0.0001, "the last")):
         options = QUICK | {"data": days / "both", "encoder": source, "backbone": None}
         assert ssocl("run", out=tmp_path / str(lr), **options)["settings"]["lr"] == lr
         assert f"learning: {phrase}" in capsys.readouterr().err

@@ -54,7 +54,9 @@ def test_the_objective_adds_it_to_mcc_on_the_other_half_of_the_head():
         z = objective.projections(images).detach()
     with seeded(0):
         loss = objective(images, arrivals).loss
-    expected = MCCLoss(0.18)(z[..., :128]) + literal_neighbour_loss(z[..., 128:], arrivals.tolist())
+    expected = (
+        MCCLoss(0.18)(z[..., :128]) + literal_neighbour_loss(z[..., 128:], arrivals.tolist()) / 2
+    )
     assert z.shape[2] == 256 and loss.item() == pytest.approx(expected.item(), rel=1e-5)
 
 
@@ -64,7 +66,7 @@ def test_the_objective_is_told_when_each_image_arrived():
         lambda _, inputs: checked.append(inputs[0].equal(images[inputs[1]]))
     )
     strategy.train(live_stream(images, batch_size=50))
-    assert checked == [True] * 8 and strategy.rehearsal.in_pairs
+    assert checked == [True] * 6 and strategy.rehearsal.in_pairs
     assert not fast(image_size=16, neighbour_weight=0).rehearsal.in_pairs
 
 
@@ -101,19 +103,19 @@ def test_small_batches_wait_inside_the_buffers_capacity(buffer, batch):
 def test_the_cost_follows_the_images_and_not_the_batches(batch, train_mb_size):
     strategy = fast(train_mb_size=train_mb_size)
     strategy.train(live_stream(frames(300), batch_size=batch))
-    assert strategy.clock.train_iterations == 12
-    assert strategy.settings["rehearsals"] == pytest.approx(train_mb_size / 25)
+    assert strategy.clock.train_iterations == 9
+    assert strategy.settings["rehearsals"] == pytest.approx(0.03 * train_mb_size)
 
 
 def test_waiting_images_and_known_scenes_survive_a_checkpoint():
     images = frames(120)
     images[::3] = images[0]
     unbroken, resumed = fast(train_mb_size=1), fast(train_mb_size=1)
-    unbroken.train(live_stream(images[:70], batch_size=1))
+    unbroken.train(live_stream(images[:80], batch_size=1))
     assert unbroken.rehearsal.waiting
     resumed.load_state_dict(unbroken.state_dict() | learned(unbroken))
     for strategy in (unbroken, resumed):
-        strategy.train(live_stream(images[70:], batch_size=1))
+        strategy.train(live_stream(images[80:], batch_size=1))
     assert not differences(learned(unbroken), learned(resumed))
 
 
@@ -123,7 +125,7 @@ def test_continuing_with_other_batches_keeps_the_cost_of_an_image(tmp_path):
         "run", method="ssocl-fast", backbone="fastnet-small", out=tmp_path / "a", **options
     )
     second = ssocl("run", continue_from=tmp_path / "a", batch_size=2, out=tmp_path / "b", **options)
-    assert (first["updates"], second["updates"]) == (4, 8)
+    assert (first["updates"], second["updates"]) == (3, 6)
 
 
 def noisy(image, count):
@@ -156,7 +158,7 @@ def test_repeats_cost_no_update_and_no_memory_but_still_vote():
     labels = (torch.arange(1000) % 10 == 9).long()
     strategy = fast(train_mb_size=100)
     strategy.train(experiences(images, labels), shuffle=False)
-    assert strategy.clock.train_iterations == 5 and strategy.images == 1000
+    assert strategy.clock.train_iterations == 4 and strategy.images == 1000
     summary = strategy.summary(["still", "new"])
     assert summary["repeated_images"] == 899 and summary["buffer_classes"]["still"] <= 1
     assert len(strategy.probe.sample) == 1000

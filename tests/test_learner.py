@@ -202,7 +202,7 @@ def test_signatures_show_the_defaults_that_run():
     assert shown.items() >= papers.items()
     assert SSOCLStrategy(rehearsals=None, lr=None).settings.items() >= papers.items()
     fast = FastSSOCLStrategy(image_size=16, backbone="fastnet-small").settings
-    assert [fast[key] for key in ("lr", "replay_size", "fresh", "readout")] == [0.012, 42, 14, True]
+    assert [fast[key] for key in ("lr", "replay_size", "fresh", "readout")] == [0.016, 54, 20, True]
 
 
 def test_settings_reach_their_parts():

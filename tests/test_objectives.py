@@ -128,7 +128,7 @@ def test_swav():
         ("EMPSSLStrategy", LARS, {"lr": 0.01, "trust": 0.005, "clip": True, "momentum": 0.9}),
         ("MinRedStrategy", torch.optim.SGD, {"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4}),
         ("SCALEStrategy", torch.optim.SGD, {"lr": 0.03, "momentum": 0.9, "weight_decay": 1e-4}),
-        ("FastSSOCLStrategy", Muon, {"lr": 0.012, "momentum": 0.85}),
+        ("FastSSOCLStrategy", Muon, {"lr": 0.016, "momentum": 0.85}),
     ],
 )
 def test_each_methods_optimiser(name, kind, settings):

@@ -78,7 +78,7 @@ def test_a_method_and_its_settings_reach_the_result():
         "temperature": 0.3,
         "head_widths": [16, 8],
         "n_views": 3,
-        "lr": 0.012,
+        "lr": 0.016,
     }
     assert result["settings"].items() >= expected.items()
     assert result["config"]["method"] == "mine:Mine" and result["config"]["views"] == 3
@@ -99,7 +99,7 @@ def test_python_writes_the_same_run_as_the_command_line():
 def test_a_retuned_default_is_another_run_and_a_named_default_is_not(capsys):
     options = SMALL | {"method": "mine:Mine", "out": "runs/a"}
     first = ssocl("run", **options)
-    assert ssocl("run", **options, views=3, lr=0.012, set="strength=2", readout="on") == first
+    assert ssocl("run", **options, views=3, lr=0.016, set="strength=2", readout="on") == first
     grid = "".join(
         f"{key} = {json.dumps(value)}\n" for key, value in options.items() if key != "out"
     )
@@ -196,5 +196,5 @@ def test_a_grids_settings_multiply():
 
 def test_a_result_of_format_1_gains_its_settings():
     result = read_result(Path(__file__).parent / "stored/format-1")
-    expected = {"rehearsals": 1, "n_views": 3, "lr": 0.012, "mem_size": 30, "buffer": "reservoir"}
+    expected = {"rehearsals": 1, "n_views": 3, "lr": 0.016, "mem_size": 30, "buffer": "reservoir"}
     assert result["settings"].items() >= expected.items()

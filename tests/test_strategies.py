@@ -375,7 +375,7 @@ def test_the_fast_recipe_adapts_a_pretrained_encoder_gently():
     assert after["0.1.running_var"].equal(before["0.1.running_var"])
     assert differences(before, after) == ["/1.1.weight", "/1.1.bias"]
     assert (after["1.1.weight"] - before["1.1.weight"]).norm() < 0.001
-    assert [group["lr"] for group in strategy.optimizer.param_groups] == [0.0001, 0.012]
+    assert [group["lr"] for group in strategy.optimizer.param_groups] == [0.0001, 0.016]
     assert all(parameter.requires_grad for parameter in encoder.parameters())
 
 
@@ -516,6 +516,6 @@ def test_the_fast_recipe_mixes_few_new_images_with_a_reservoir():
     strategy = FastSSOCLStrategy(model=tiny_net(), mem_size=200, plugins=[recorder], seed=0)
     strategy.train(experiences(x), shuffle=False)
     last = recorder.batches[-1][0]
-    assert (last[:, 0, 0, 0] == 3).tolist() == [True] * 14 + [False] * 42
-    assert strategy.objective.views(last)[0].shape == (3, 56, 3, 16, 16)
+    assert (last[:, 0, 0, 0] == 3).tolist() == [True] * 20 + [False] * 54
+    assert strategy.objective.views(last)[0].shape == (3, 74, 3, 16, 16)
     assert strategy.rehearsal.store.images[:, 0, 0, 0].bincount().min() > 30

@@ -35,7 +35,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _PRETRAINED_LR = {"minred": 0.01, "simsiam": 0.01, "ssocl-fast": 0.0001}
 
 
-def first_fast_recipe(batch_size: int, mode: str | None = None) -> dict[str, Any]:
+def first_fast_recipe(batch_size: int, mode: str | None) -> dict[str, Any]:
     """How 0.1.0's fast recipe differs. Its updates grew with the stream batch."""
     replayed = batch_size if mode == "buffer-only" else round(0.42 * max(batch_size, 50))
     sizes = {"fresh": max(1, round(0.14 * batch_size)), "replay_size": replayed}

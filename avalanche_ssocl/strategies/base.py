@@ -323,7 +323,7 @@ class StreamStrategy(Configured, Template, SinglePass):
         began even if a default has changed. Carry on with
         ``train_stream[strategy.clock.train_exp_counter:]``.
         """
-        state = upgraded_state(state, type(self).__name__, self.train_mb_size)
+        state = upgraded_state(state, type(self).__name__, self.arguments)
         if state["strategy"] != type(self).__name__:
             raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
         self.rebuild_for(state)

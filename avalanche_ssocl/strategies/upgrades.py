@@ -6,8 +6,8 @@ from avalanche_ssocl.models import Encoder, FastNet
 from avalanche_ssocl.runtime.first_settings import MINRED_SHAPE, first_defaults, first_fast_recipe
 
 
-def upgraded_state(state: dict[str, Any], name: str, batch_size: int) -> dict[str, Any]:
-    """``state`` with what 0.1.0 did not store, for the strategy class ``name``."""
+def upgraded_state(state: dict[str, Any], name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """``state`` with what 0.1.0 did not store, for the class ``name`` with these ``arguments``."""
     if "settings" in state:
         return state
     added: dict[str, Any] = {"settings": {}, "classes": (), "unfinished": None, "online": False}
@@ -21,7 +21,8 @@ def upgraded_state(state: dict[str, Any], name: str, batch_size: int) -> dict[st
     if state["strategy"] == "FastSSOCLStrategy" and "objective" in state:
         is_fastnet = any(name.endswith(".filters") for name in state["objective"])
         readout = "halves" if is_fastnet else False  # No other network had one.
-        added["settings"] = first_fast_recipe(batch_size) | {"readout": readout}
+        recipe = first_fast_recipe(arguments["train_mb_size"], arguments["mode"])
+        added["settings"] = recipe | {"readout": readout}
     if "objective" in state:
         added["updates"] = state["clock"]["train_iterations"]
         added["backward_passes"] = None
