@@ -12,9 +12,7 @@ from torch import nn
 
 from avalanche_ssocl import FastSSOCLStrategy, online_benchmark
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
-from avalanche_ssocl.losses import MCCLoss
 from avalanche_ssocl.models.fastnet import Block, WhiteningStem
-from avalanche_ssocl.objectives import MultiCrop
 from avalanche_ssocl.optim import LARS
 from avalanche_ssocl.runtime.choices import BACKBONES
 from avalanche_ssocl.runtime.seeding import seeded
@@ -45,7 +43,10 @@ class PapersOptimiser(FastSSOCLStrategy):
     """With the paper's loss weight too, since clipped LARS depends on the gradient's scale."""
 
     def make_objective(self, encoder, views):
-        return MultiCrop(encoder, views, {"mcc": (200.0, MCCLoss(0.18))}, self.head_widths)
+        objective = super().make_objective(encoder, views)
+        objective.weights["mcc"] *= 200
+        objective.neighbour_weight *= 200
+        return objective
 
     def default_optimizer(self, parameters, lr):
         return LARS(parameters, 0.01)
@@ -63,20 +64,22 @@ class FullSizeViews(FastSSOCLStrategy):
 
 def offline(train_mb_size, **options):
     """The whole dataset is one shuffled batch, whose images take turns in as many updates."""
-    updates = 4 * train_mb_size / 100
-    return FastSSOCLStrategy(train_mb_size=train_mb_size, rehearsals=updates, fresh=56, **options)
+    updates = 3 * train_mb_size / 100
+    return FastSSOCLStrategy(train_mb_size=train_mb_size, rehearsals=updates, fresh=74, **options)
 
 
 VARIANTS = {
     "Whole": FastSSOCLStrategy,
+    "NoNeighbours": partial(FastSSOCLStrategy, neighbour_weight=0),
+    "HalvesReadout": partial(FastSSOCLStrategy, readout="halves"),
     "NoAverage": partial(FastSSOCLStrategy, average_decay=0),
     "RandomStem": RandomStem,
     "PlainBlocks": PlainBlocks,
     "PapersOptimiser": PapersOptimiser,
     "QuarterCrops": QuarterCrops,
-    "FullSizeViews": partial(FullSizeViews, rehearsals=1),
+    "FullSizeViews": partial(FullSizeViews, rehearsals=0.75),
     "CosineBuffer": partial(FastSSOCLStrategy, buffer="cosine"),
-    "NoFreshImages": partial(FastSSOCLStrategy, mode="buffer-only", replay_size=56),
+    "NoFreshImages": partial(FastSSOCLStrategy, mode="buffer-only", replay_size=74),
     "Offline": offline,
 }
 

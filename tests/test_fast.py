@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import differences, experiences, ssocl, tiny, tiny_net
+from helpers import differences, experiences, ssocl, tiny, tiny_net, write_image
 
 from avalanche_ssocl import FastSSOCLStrategy, live_stream, load_encoder, save_encoder
 from avalanche_ssocl.buffers import BUFFERS, Rehearser, ReservoirBuffer
@@ -222,3 +222,13 @@ def test_an_encoder_keeps_the_form_of_its_readout(tmp_path):
 def test_fastnet_can_be_sliced():
     network, x = FastNet(4).eval(), torch.rand(2, 3, 16, 16)
     assert network[4:](network[:4](x)).equal(network(x))
+
+
+def test_a_run_counts_its_repeats_and_scores_itself_without_them(tmp_path, capsys):
+    scenes = synthetic_data(1, 1, 16).train.read().x
+    for index, frame in enumerate([*noisy(scenes[0], 30), *scenes[1:4]]):
+        write_image(tmp_path / f"frames/{index}.png", frame)
+    options = {"method": "ssocl-fast", "backbone": "fastnet-small", "data": tmp_path / "frames"}
+    result = ssocl("run", out=tmp_path / "out", **options)
+    assert "29 images repeated" in capsys.readouterr().out
+    assert result["effective_rank"] <= 4 and result["view_match"] % 25 == 0

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from avalanche_ssocl.buffers.repeats import RepeatFilter
 from avalanche_ssocl.data.adapters import image_sets
 from avalanche_ssocl.experiments.neighbours import save_frame_neighbours
 from avalanche_ssocl.learning.unlabelled import EvenSample, unlabelled_scores
@@ -26,6 +27,7 @@ class BeforeAndAfter:
     def finish(self, last: Embedder, folder: RunFolder) -> dict[str, Any]:
         """Write the sheet of neighbours, and return the result's entries."""
         frames = self.sample.frames
+        frames = frames[RepeatFilter().are_new(frames)]  # No encoder could tell repeats apart.
         if len(frames) < 2:
             return {}
         before, _ = unlabelled_scores(Embedder(self.first, last.device, last.precision), frames)

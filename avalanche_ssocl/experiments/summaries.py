@@ -21,6 +21,8 @@ def describe_run(result: dict[str, Any], out: str | Path) -> str:
             f" {result['view_match']:.1f}% after; effective rank:"
             f" {result['effective_rank_before']:.1f} before, {result['effective_rank']:.1f} after"
         )
+    if result.get("repeated_images"):
+        text += f"\n{result['repeated_images']:,} images repeated a recent one, and were left out"
     if result["skipped_images"]:
         text += f"\n{result['skipped_images']} unreadable images were skipped: see result.json"
     return f"{text}\nwrote {Path(out, 'result.json')}"

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avalanche_ssocl.models.readout import Damper
+from avalanche_ssocl.models.stages import channels_first
 from avalanche_ssocl.runtime.device import autocast
 from avalanche_ssocl.runtime.tensors import unit
 
@@ -31,8 +32,7 @@ def as_map(output: Tensor) -> Tensor:
         side = math.isqrt(output.shape[1])  # Any class token and registers come before the patches.
         output = output[:, -side * side :].unflatten(1, (side, side))
         return output.movedim(3, 1)
-    channels_last = output.shape[1] == output.shape[2] != output.shape[3]
-    return output.movedim(3, 1) if channels_last else output
+    return channels_first(output)
 
 
 def _mean_cosine(vectors: Tensor) -> Tensor:

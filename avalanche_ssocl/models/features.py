@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from avalanche_ssocl.models.stages import pooled
+from avalanche_ssocl.models.stages import channels_first, pooled
 from avalanche_ssocl.models.taps import FIRST_RELEASE, Tap, find_tap, first_release_tap, main_tensor
 from avalanche_ssocl.runtime.console import tell
 
@@ -96,8 +96,8 @@ class Features(nn.Module):
         if isinstance(output, Mapping) and value.ndim == 3 and self._has_class_token():
             return value[:, 0]
         # A square image gives a square map, which shows where the channels are.
-        if self._square and value.ndim == 4 and value.shape[1] == value.shape[2] != value.shape[3]:
-            value = value.movedim(3, 1)
+        if self._square and value.ndim == 4:
+            value = channels_first(value)
         return pooled(value)
 
     def _has_class_token(self) -> bool:

@@ -23,6 +23,12 @@ def stages(model: nn.Module) -> list[nn.Module]:
     return [stem, *(block for name in _LAYERS for block in getattr(model, name))]
 
 
+def channels_first(output: Tensor) -> Tensor:
+    """The map of a square image as ``(n, channels, side, side)``, from that or channels last."""
+    is_last = output.shape[1] == output.shape[2] != output.shape[3]
+    return output.movedim(3, 1) if is_last else output
+
+
 def pooled(output: Tensor) -> Tensor:
     """Average a feature map over its positions, or tokens over their sequence."""
     if output.ndim == 4:
