@@ -4,6 +4,8 @@ nav:
   - index.md
   - tutorial.md
   - how-it-works.md
+  - compare.md
+  - reproduce.md
   - camera.md
   - avalanche.md
   - data.md
