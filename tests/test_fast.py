@@ -142,7 +142,9 @@ def test_a_still_scene_repeats_until_something_small_enters_it():
 def test_a_drifting_scene_becomes_new_and_dark_images_are_told_apart():
     fading = torch.arange(30, dtype=torch.uint8).view(30, 1, 1, 1).expand(-1, 3, 16, 16)
     assert RepeatFilter().are_new(fading).nonzero().flatten().tolist() == list(range(0, 30, 3))
-    assert RepeatFilter().are_new(synthetic_data(5, 1, 32).train.read().x // 12).all()
+    dark = synthetic_data(5, 1, 32).train.read().x // 20
+    dark[..., :8, :8] = 255  # A lamp.
+    assert RepeatFilter().are_new(dark).all()
 
 
 def test_the_scene_that_keeps_returning_is_remembered_and_others_are_forgotten():

@@ -11,9 +11,10 @@ CELL = 4
 """A sketch averages over squares of so many pixels a side, which evens out a sensor's noise."""
 SCENES = CELL**2
 """The sketches that are remembered. Together they have as many numbers as one image."""
-TOLERANCE = 0.06
-LEAST_TOLERANCE = 2
-"""A repeat differs in no cell by more than that share of its own range, or so many grey levels."""
+TOLERANCE = 0.4
+TOLERANCE_LEVELS = (2, 12)
+"""A repeat differs in no cell by more than that share of its contrast, held between these grey
+levels. They were chosen so that added noise counts as a repeat, and GTSRB's next frames do not."""
 
 
 class RepeatFilter:
@@ -39,7 +40,9 @@ class RepeatFilter:
     def _is_new(self, sketch: np.ndarray) -> bool:
         if self.sketches:
             changes = np.abs(np.array(self.sketches) - sketch).max(axis=1)
-            if changes.min() <= max(LEAST_TOLERANCE, TOLERANCE * np.ptp(sketch)):
+            # By this measure of contrast, one lamp does not hide what moves in a dark scene.
+            contrast = np.median(np.abs(sketch - np.median(sketch)))
+            if changes.min() <= np.clip(TOLERANCE * contrast, *TOLERANCE_LEVELS):
                 self.sketches.append(self.sketches.pop(changes.argmin()))
                 self.dropped += 1
                 return False
