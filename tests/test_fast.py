@@ -176,10 +176,10 @@ def test_keep_leaves_sides_and_colours_alone():
         recoloured = (views[:, 1] - views[:, 2]).abs().gt(1e-4) | (views[:, 0] <= views[:, 1])
         return bool(mirrored.any()), bool(recoloured.any())
 
-    assert changed(()) == (True, True) and changed(["sides", "colours"]) == (False, False)
-    assert changed("sides") == (False, True)
+    assert changed("neither") == (True, True) and changed("both") == (False, False)
+    assert changed("sides") == (False, True) and changed("colours") == (True, False)
     with pytest.raises(ValueError, match="keep"):
-        FastSSOCLStrategy(keep=["shapes"])
+        FastSSOCLStrategy(keep="shapes")
 
 
 def test_the_readout_damps_what_differs_from_an_images_company():
@@ -231,6 +231,6 @@ def test_a_run_counts_its_repeats_and_scores_itself_without_them(tmp_path, capsy
     for index, frame in enumerate([*noisy(scenes[0], 30), *scenes[1:4]]):
         write_image(tmp_path / f"frames/{index}.png", frame)
     options = {"method": "ssocl-fast", "backbone": "fastnet-small", "data": tmp_path / "frames"}
-    result = ssocl("run", out=tmp_path / "out", **options)
+    result = ssocl("run", out=tmp_path / "out", set="keep=sides", **options)
     assert "29 images repeated" in capsys.readouterr().out
     assert result["effective_rank"] <= 4 and result["view_match"] % 25 == 0

@@ -26,11 +26,15 @@ LEAST_VIEW = 14
 """Views are half the image's side, unless that leaves fewer pixels than this."""
 JITTER = (0.5, 0.5, 0.5, 0.1)
 GREY_P = 0.3
+_SIDES = {"flip_p": 0.0}
+_COLOURS = {"grey_p": 0.0, "jitter": (*JITTER[:2], 0.0, 0.0)}
 _KEPT: dict[str, dict[str, Any]] = {
-    "sides": {"flip_p": 0.0},
-    "colours": {"grey_p": 0.0, "jitter": (*JITTER[:2], 0.0, 0.0)},
+    "neither": {},
+    "sides": _SIDES,
+    "colours": _COLOURS,
+    "both": _SIDES | _COLOURS,
 }
-"""What ``keep`` may name, with the changes that it makes to the views."""
+"""What ``keep`` may be, with the changes that it makes to the views."""
 
 
 class FastSSOCLStrategy(SelfSupervisedStrategy):
@@ -42,7 +46,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         temperature: MCC's tau.
         neighbour_weight: That of `NeighbourLoss`. Zero trains without the order of arrival.
         keep: What tells your classes apart, so that views must not change it: ``"sides"`` for
-            left and right, and ``"colours"``.
+            left and right, ``"colours"`` or ``"both"``.
         head_widths: The layers of the projection head.
     """
 
@@ -64,7 +68,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         head_lr: float = muon.LR,
         temperature: float = 0.18,
         neighbour_weight: float | Depends[float] = Depends(0.5, pretrained=0.0),
-        keep: Sequence[str] = (),
+        keep: str = "neither",
         head_widths: Sequence[int] = (1024, 128),
         average_decay: float = 0.99,
         readout: bool | str = "auto",
@@ -92,17 +96,14 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         )
         self.terms = {"mcc": (1.0, MCCLoss(temperature))}
         self.neighbour_weight = neighbour_weight
-        names = [keep] if isinstance(keep, str) else keep
-        self.keep = [one_of("keep", name, _KEPT) for name in names]
+        self.keep = one_of("keep", keep, _KEPT)
         self.head_widths = head_widths
 
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
         half = encoder.size // 2
         size = half if half >= LEAST_VIEW and encoder.accepts(half) else encoder.size
         recipe = Recipe(self.n_views, size, jitter=JITTER, grey_p=GREY_P)
-        for name in self.keep:
-            recipe = replace(recipe, **_KEPT[name])
-        return [recipe]
+        return [replace(recipe, **_KEPT[self.keep])]
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
         weight = self.resolve(self.neighbour_weight)
