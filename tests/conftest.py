@@ -1,6 +1,6 @@
 import logging
 import os
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -52,8 +52,7 @@ def unpacked(real_data, tmp_path_factory):
 
     def unpack(name):
         if not (root / name).exists():
-            with tarfile.open(real_data / f"{name}.tar.xz") as archive:
-                archive.extractall(root, filter="data")
+            subprocess.run(["tar", "xf", real_data / f"{name}.tar.xz", "-C", root], check=True)
         return root / name
 
     return unpack

@@ -22,6 +22,20 @@ from avalanche_ssocl.views import BatchedViews, Recipe, recipes
 cuda = SimpleNamespace(**runpy.run_path(os.environ["SSOCL_SIMULATED_CUDA"]))
 
 
+def in_float32(operator):
+    """A GPU sums bfloat16 products in float32. A CPU without bfloat16 takes minutes to mimic it."""
+
+    def kernel(*matrices, **options):
+        if matrices[0].dtype != torch.bfloat16 or len({m.dtype for m in matrices}) > 1:
+            return operator(*matrices, **options)
+        return operator(*(matrix.float() for matrix in matrices), **options).bfloat16()
+
+    return kernel
+
+
+cuda._KERNELS.update(mm=in_float32(torch.mm), addmm=in_float32(torch.addmm))
+
+
 def counted(work):
     cuda.reset_stats()
     work()

@@ -4,6 +4,7 @@ import csv
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -37,7 +38,9 @@ def test_snippets_run(page, monkeypatch):
     monkeypatch.setenv("DATA", "data")
     namespace = {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
-        if language == "python" and not code.startswith("--8<--"):
+        if included := re.fullmatch(r'--8<-- "(.*)"\n', code):  # The reader saves this file.
+            shutil.copy(ROOT / included[1], ".")
+        elif language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "bash":
             run_commands(code)
@@ -99,10 +102,9 @@ def test_compare_with_avalanche(example):
     ]
 
 
-def test_stream_to_classifier():
-    run_commands(
-        (ROOT / "examples/stream_to_classifier.sh").read_text().replace("$data", "synthetic")
-    )
+def test_stream_to_classifier(folder):
+    script = (ROOT / "examples/stream_to_classifier.sh").read_text()
+    run_commands(script.replace("$data", str(folder)))
     assert Path("runs/classifier/result.json").exists()
 
 

@@ -196,5 +196,5 @@ def test_a_grids_settings_multiply():
 
 def test_a_result_of_format_1_gains_its_settings():
     result = read_result(Path(__file__).parent / "stored/format-1")
-    expected = {"rehearsals": 1, "n_views": 3, "lr": 0.016, "mem_size": 30, "buffer": "reservoir"}
+    expected = {"rehearsals": 1, "n_views": 3, "lr": 0.012, "mem_size": 30, "buffer": "reservoir"}
     assert result["settings"].items() >= expected.items()

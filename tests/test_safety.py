@@ -214,6 +214,31 @@ def test_a_damaged_cache_gives_the_right_features_and_is_rebuilt(damaged):
     assert FeatureCache(path).through(b"", None, x).equal(x.sin())
 
 
+def test_a_full_cache_makes_room_for_new_features(tmp_path, monkeypatch):
+    monkeypatch.setattr("avalanche_ssocl.models.cache.CACHE_BYTES", 2**21)
+    cache, computed = FeatureCache(tmp_path / "cache"), []
+
+    def misses(key, x):
+        computed.clear()
+        for part in x.split(10):
+            found = cache.through(key, lambda rows: computed.extend(rows) or rows.sin(), part)
+            assert found.equal(part.sin())
+        return len(computed)
+
+    large, small = torch.rand(400, 2048), torch.rand(30, 2048)
+    assert misses(b"old", large) == 400 > misses(b"old", large)
+    assert (tmp_path / "cache").stat().st_size <= 2**21
+    assert 0 in [misses(b"new", small) for _ in range(20)]
+
+
+def test_a_cache_with_the_first_releases_pages_is_still_used(tmp_path, monkeypatch):
+    x = torch.rand(5, 50)
+    with monkeypatch.context() as patch:
+        patch.setattr("avalanche_ssocl.models.cache._PAGE_BYTES", 16384)
+        FeatureCache(tmp_path / "cache").through(b"", torch.sin, x)
+    assert FeatureCache(tmp_path / "cache").through(b"", None, x).equal(x.sin())
+
+
 def test_a_second_strategy_leaves_the_firsts_encoder_whole():
     x = torch.rand(20, 3, 16, 16)
     first = tiny("FastSSOCLStrategy", model=None)

@@ -321,7 +321,8 @@ def test_any_objective_with_any_buffer(objective, buffer, mode):
 @pytest.mark.parametrize("value", [0, 200])
 @pytest.mark.parametrize("name", LABEL_FREE + LABELLED)
 def test_black_and_identical_frames_train_without_nan(name, value, precision):
-    strategy = tiny(name, precision=precision)
+    narrow = {"head_widths": (32, 16)} if name == "FastSSOCLStrategy" else {}
+    strategy = tiny(name, precision=precision, **narrow)
     frames = torch.full((31, 3, 16, 16), value).byte()
     strategy.train(experiences(frames, torch.arange(31) % 2))
     if name in LABELLED:
@@ -452,7 +453,7 @@ def test_slda_predicts_as_streaming_lda():
 @pytest.mark.parametrize("name", LABELLED)
 def test_learners_take_a_stream_encoder_and_leave_it_alone(name):
     benchmark = online_benchmark(synthetic_data(60, 30).only([0, 6, 7]))
-    learner = tiny("FastSSOCLStrategy", model=None)
+    learner = tiny("FastSSOCLStrategy", model=None, backbone="fastnet-small")
     learner.train(benchmark.train_stream[:1])
     before = copy.deepcopy(learner.encoder.state_dict())
     options = {"SLDAStrategy": {}, "RidgeStrategy": {"width": 256}}.get(

@@ -26,7 +26,7 @@ per_class = 4
 [[pretrain]]
 name = "base"
 method = "supervised"
-backbone = "fastnet"
+backbone = "fastnet-small"
 classes = 2
 epochs = 1
 seed = [0, 1]
@@ -37,6 +37,7 @@ encoder = "@base"
 
 [[run]]
 method = "ssocl-fast"
+backbone = "fastnet-small"
 batch-size = 4
 rehearsals = [1, 2]
 seed = [0, 1]
@@ -173,8 +174,8 @@ def test_report_averages_seeds_alone_and_keeps_names_as_text(swept, tmp_path):
     ssocl("report", swept / "runs", swept, out=tmp_path)
     table = pd.read_csv(tmp_path / "results.csv", keep_default_na=False)
     assert table[["method", "settings", "seeds"]].values.tolist()[1:] == [
-        ["ssocl-fast", "batch_size=4, rehearsals=1", 2],
-        ["ssocl-fast", "batch_size=4, rehearsals=2", 2],
+        ["ssocl-fast", "batch_size=4, backbone=fastnet-small, rehearsals=1", 2],
+        ["ssocl-fast", "batch_size=4, backbone=fastnet-small, rehearsals=2", 2],
     ]
     assert table.seeds[0] == 2 and set(table.stream) == {f"'{NASTY} seq"}
     runs = [json.loads(path.read_text()) for path in swept.glob("runs/run-slda*/result.json")]

@@ -25,15 +25,18 @@ def embed_all(embed: Embedder, data: Any, batch_size: int = 256) -> Batch:
     """The features, labels and rows of an image set, a dataset or a stream."""
     model = embed.model
     size, framing = (model.size, model.framing) if isinstance(model, Encoder) else (None, None)
-    parts = [
-        batch._replace(x=embed_shared(embed, batch.x))
-        for images in image_sets(data, embed.raw, size, framing)
-        for batch in images.batches(batch_size)
-        if len(batch.y)
-    ]
-    if not parts:
+    sets = image_sets(data, embed.raw, size, framing)
+    features, filled, columns = None, 0, []
+    for batch in (each for images in sets for each in images.batches(batch_size) if len(each.y)):
+        embedded = embed_shared(embed, batch.x)
+        if features is None:  # Filled in place, since joining the batches would hold them twice.
+            features = embedded.new_empty(sum(map(len, sets)), *embedded.shape[1:])
+        features[filled : filled + len(embedded)] = embedded
+        filled += len(embedded)
+        columns.append(batch[1:])
+    if features is None:
         raise ValueError("there are no readable images to embed")
-    return Batch(*map(torch.cat, zip(*parts, strict=True)))
+    return Batch(features[:filled], *map(torch.cat, zip(*columns, strict=True)))
 
 
 def refuse_trained_on(encoder: Encoder, test: ImageSet) -> None:

@@ -50,7 +50,7 @@ class LinearProbe(KNNProbe):
             held = embed_all(embed, self.validation, batch_size)
             held_labels = self._in_test_numbers(self.validation, held.y, tested, classes)
             checked = unit(held.x), held_labels.to(labels.device)
-            self._linear = fit_validated_probe((self._features, labels), checked, self._width)
+            self._linear = fit_validated_probe((unit(features), labels), checked, self._width)
 
     def scores(
         self,

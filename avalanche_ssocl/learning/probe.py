@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from avalanche_ssocl.buffers import Buffer, ReservoirBuffer
@@ -26,7 +27,6 @@ from avalanche_ssocl.models.embedder import Embedder
 from avalanche_ssocl.runtime import distributed
 from avalanche_ssocl.runtime.checks import at_least
 from avalanche_ssocl.runtime.device import send
-from avalanche_ssocl.runtime.tensors import unit
 
 SAMPLE_IMAGES = 10_000
 SAMPLE_BYTES = 2**28
@@ -124,6 +124,7 @@ class KNNProbe:
             )
             return
         bank = ImageSet(ArraySource(*self.sample[:])) if self.bank is None else self.bank  # type: ignore[arg-type]
+        self._forget_features()  # First, so that the old and the new are not held together.
         features, labels, tasks, self._rows = embed_all(embed, bank, batch_size)
         if labels.min() < 0:
             raise ValueError("knn_bank needs a whole-number label of 0 or more for every image")
@@ -131,13 +132,17 @@ class KNNProbe:
             keys = labels  # The sample holds keys.
         else:
             keys = class_keys(self._in_test_numbers(self.bank, labels, tested, classes), tasks)
-        self._features = unit(features)
         self._keys = send(keys, features.device)
         self._by_task = share_labels(keys)
         self._width = int(label_of(keys).max()) + 1
-        self._samples = {}
         self._fit(features, embed, batch_size, tested, classes)
+        self._features = F.normalize(features, out=features)
         self._identity = identity
+
+    def _forget_features(self) -> None:
+        self._features = self._keys = torch.empty(0)
+        self._samples = {}
+        self._identity = None
 
     def _fit(
         self,

@@ -4,9 +4,11 @@ import functools
 import hashlib
 import logging
 import os
+import secrets
 import sqlite3
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,13 @@ from avalanche_ssocl.runtime.files import tensor_bytes
 log = logging.getLogger(__name__)
 
 CACHE_BYTES = 4 * 2**30
-_PAGE_BYTES = 16384
+_PAGE_BYTES = 8192
+"""A row is stored within one page if it fits, and a larger page would leave half of it empty."""
+_LARGEST_PAGE_BYTES = 65536
 _TABLE = "features (key BLOB PRIMARY KEY, value BLOB)"
 _CHECKSUM_BYTES = 4
+_DROPPED_PREFIXES = 16
+"""A full cache drops the keys that start with so many of the 256 values of a byte."""
 
 
 def weights_digest(module: nn.Module) -> bytes:
@@ -61,17 +67,17 @@ def _may_write(path: Path) -> bool:
     if path == default_cache_path() or not path.exists():
         return True
     with path.open("rb") as file:
-        first_page = file.read(_PAGE_BYTES)
+        first_page = file.read(_LARGEST_PAGE_BYTES)
     return not first_page or _TABLE.encode() in first_page
 
 
 def _connect(path: Path | None) -> sqlite3.Connection:
     database = sqlite3.connect(path or "", timeout=60, check_same_thread=False)
     database.executescript(
-        f"PRAGMA page_size = {_PAGE_BYTES};"
-        f"PRAGMA max_page_count = {CACHE_BYTES // _PAGE_BYTES};"
-        f"CREATE TABLE IF NOT EXISTS {_TABLE};"
+        f"PRAGMA page_size = {_PAGE_BYTES}; CREATE TABLE IF NOT EXISTS {_TABLE};"
     )
+    (page_bytes,) = database.execute("PRAGMA page_size").fetchone()  # A file keeps its own.
+    database.execute(f"PRAGMA max_page_count = {CACHE_BYTES // page_bytes}")
     return database
 
 
@@ -89,7 +95,7 @@ class FeatureCache:
     """Features in SQLite, found by a hash of the encoder and of the image's pixels.
 
     File names play no part, so a changed file, weight or preprocessing step is always a miss. At
-    4 GiB, or on a full disk, the cache stops growing. A damaged cache is rebuilt.
+    4 GiB, or on a full disk, rows chosen at random make way. A damaged cache is rebuilt.
 
     Args:
         path: The database file. Without one, or if it names a file that is not a cache of ours, a
@@ -128,7 +134,19 @@ class FeatureCache:
             if _is_damage(error):
                 self._database.close()
                 self._rebuild()
+            elif "is full" in str(error):
+                self._make_room()
         return [None] * len(rows)
+
+    def _make_room(self) -> None:
+        """Drop a share of the rows. Keys are hashes, so a range of them is a random sample.
+
+        Dropping the oldest would leave no hits at all for a dataset that outgrows the cache.
+        """
+        first = secrets.randbelow(256 // _DROPPED_PREFIXES) * _DROPPED_PREFIXES
+        bounds = bytes([first]), bytes([first + _DROPPED_PREFIXES - 1]) + b"\xff" * 32
+        with suppress(sqlite3.DatabaseError), self._database:
+            self._database.execute("DELETE FROM features WHERE key BETWEEN ? AND ?", bounds)
 
     def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:
         query = "SELECT CAST(value AS BLOB) FROM features WHERE key = ?"
