@@ -15,7 +15,9 @@ from avalanche_ssocl.runtime.names import natural, printable
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _CAMERA_RAW = "raw dng cr2 cr3 crw nef nrw arw srf sr2 raf orf rw2 pef srw x3f 3fr iiq"
 _OTHER_PICTURES = "jxl jxr j2k psd xcf svg eps exr hdr pfm tga pcx ico qoi dds dcm dicom fits nii"
-_VIDEOS = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "wmv", "3gp")
+_CONTAINERS = "mp4 m4v mov mkv webm avi mpg mpeg mts m2ts ts wmv asf 3gp 3g2 flv ogv mxf vob dv"
+_BARE_STREAMS = "h264 264 h265 265 hevc mjpeg mjpg y4m"
+_VIDEOS = {*_CONTAINERS.split(), *_BARE_STREAMS.split()}
 _UNREAD = dict.fromkeys(_OTHER_PICTURES.split(), "unsupported format: convert it to PNG or JPEG")
 _UNREAD |= dict.fromkeys(_CAMERA_RAW.split(), "unsupported camera raw file: export it as JPEG")
 _UNREAD |= dict.fromkeys(HEIC, "HEIC needs an extra: pip install 'avalanche-ssocl[heic]'")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,25 @@ from avalanche_ssocl.runtime.console import log
 _MOST_FAILED_READS = 1000
 """After so many in a row, the rest of the container is taken to be lost."""
 _GAP_FRAMES = 3.5
+
+
+@dataclass
+class Bookmark:
+    """A key frame from which reading can start again, without decoding what lies before it.
+
+    Attributes:
+        file: Its video's number in the folder.
+        taken: The frames that the stream gave before it, from all videos.
+        frame: Its number in its video.
+        packet: The number of its packet. Packets are counted, as seeking is often inexact.
+        pts: Its time stamp.
+    """
+
+    file: int = 0
+    taken: int = 0
+    frame: int = 0
+    packet: int = 0
+    pts: int | None = None
 
 
 def _seconds(track: Any) -> float:
@@ -48,12 +68,18 @@ def _follows_a_gap(packet: Any, latest: int | None) -> bool:
     return bool(packet.pts - latest > _GAP_FRAMES * packet.duration)
 
 
-def _decoded(container: Any, track: Any, name: str, skipped: dict[str, str]) -> Iterator[Any]:
-    """Every frame that can be decoded. Damaged packets are noted in ``skipped``."""
+def _decoded(
+    container: Any, track: Any, name: str, skipped: dict[str, str], first_packet: int
+) -> Iterator[tuple[Any, int | None]]:
+    """Every frame that can be decoded, with its packet's number if decoding could start there.
+
+    Damaged packets are noted in ``skipped``.
+    """
     av = import_extra("av", "video")
     number = failed_reads = 0
     latest: int | None = None
     in_other_files = len(skipped)
+    key_packets: dict[int, int] = {}  # By time stamp, since a decoder delays and reorders frames.
 
     def skip(reason: str) -> None:
         if len(skipped) == in_other_files:
@@ -68,8 +94,15 @@ def _decoded(container: Any, track: Any, name: str, skipped: dict[str, str]) -> 
                     skip("data is missing here")
                 if packet.pts is not None:
                     latest = packet.pts if latest is None else max(latest, packet.pts)
+                if number < first_packet:
+                    continue
+                if packet.is_keyframe and packet.pts is not None:
+                    key_packets[packet.pts] = number
                 try:
-                    yield from packet.decode()
+                    for frame in packet.decode():
+                        key_packet = key_packets.pop(frame.pts, None)
+                        stands_alone = frame.pict_type == av.video.frame.PictureType.I
+                        yield frame, key_packet if stands_alone else None
                 except av.FFmpegError as error:  # A decoder works in memory, so this is damage.
                     skip(error.strerror)
             break
@@ -99,11 +132,15 @@ def video_files(path: str | Path) -> list[Path]:
     path = Path(path).expanduser()
     if not path.is_dir():
         return [path]
-    return [Path(video) for video in scan(path).videos]
+    if not (videos := scan(path).videos):
+        raise ValueError(f"{path} holds no video")
+    return [Path(video) for video in videos]
 
 
-def _frames(path: Path, stride: int, skipped: dict[str, str]) -> Iterator[Callable[[], np.ndarray]]:
-    """For every so many frames of a file, a function that gives the frame's pixels."""
+def _frames(
+    path: Path, start: Bookmark, skipped: dict[str, str]
+) -> Iterator[tuple[Callable[[], np.ndarray], int | None, int | None]]:
+    """From ``start`` on: a function for each frame's pixels, any key packet, and its time stamp."""
     av = import_extra("av", "video")
     try:
         with path.open("rb") as file, av.open(file) as container:
@@ -111,9 +148,15 @@ def _frames(path: Path, stride: int, skipped: dict[str, str]) -> Iterator[Callab
                 raise ValueError(f"{path} has no video track")
             track = _best_track(container)
             track.thread_type = "AUTO"
-            frames = _decoded(container, track, path.name, skipped)
-            for frame in islice(frames, 0, None, stride):
-                yield partial(_as_shown, frame, float(track.sample_aspect_ratio or 1))
+            reached = start.packet == 0
+            for frame, key_packet in _decoded(container, track, path.name, skipped, start.packet):
+                # Frames that are shown before a key frame can be stored after it.
+                reached = reached or frame.pts == start.pts
+                if reached:
+                    pixels = partial(_as_shown, frame, float(track.sample_aspect_ratio or 1))
+                    yield pixels, key_packet, frame.pts
+        if not reached:  # The decoder could not start there after all.
+            yield from islice(_frames(path, Bookmark(), skipped), start.frame, None)
     except av.FFmpegError as error:
         raise ValueError(f"cannot read the video {path}: {error.strerror}") from error
     except OSError as error:
@@ -121,7 +164,11 @@ def _frames(path: Path, stride: int, skipped: dict[str, str]) -> Iterator[Callab
 
 
 def video_frames(
-    path: str | Path, stride: int = 1, skip: int = 0, skipped: dict[str, str] | None = None
+    path: str | Path,
+    stride: int = 1,
+    skip: int = 0,
+    skipped: dict[str, str] | None = None,
+    bookmark: Bookmark | None = None,
 ) -> Iterator[np.ndarray]:
     """The frames of a video file's best track, upright, as ``(H, W, 3)`` uint8 arrays.
 
@@ -130,9 +177,22 @@ def video_frames(
         stride: Take every so many frames of each.
         skip: Leave out the first so many of those.
         skipped: A dictionary that receives each damaged packet, with the reason.
+        bookmark: It is moved along as frames are read. Pass it again to ``skip`` quickly.
     """
     at_least(1, frame_stride=stride)
     damaged = {} if skipped is None else skipped
-    frames = (frame for file in video_files(path) for frame in _frames(file, stride, damaged))
-    for pixels in islice(frames, skip, None):
-        yield pixels()
+    bookmark = bookmark or Bookmark()
+    start = replace(bookmark) if bookmark.taken <= skip else Bookmark()
+    taken = start.taken
+    for index, file in enumerate(video_files(path)[start.file :], start.file):
+        if index > start.file:
+            start = Bookmark(index, taken)
+        vars(bookmark).update(vars(start))
+        frames = _frames(file, start, damaged)
+        for number, (pixels, key_packet, pts) in enumerate(frames, start.frame):
+            if key_packet is not None:
+                vars(bookmark).update(taken=taken, frame=number, packet=key_packet, pts=pts)
+            if number % stride == 0:
+                taken += 1
+                if taken > skip:
+                    yield pixels()

@@ -10,7 +10,7 @@ from avalanche_ssocl.data import ImageData, ImageSet
 from avalanche_ssocl.data.catalogue import is_video
 from avalanche_ssocl.data.embedding import refuse_trained_on
 from avalanche_ssocl.data.orders import class_order
-from avalanche_ssocl.data.video import video_files
+from avalanche_ssocl.data.video import Bookmark, video_files
 from avalanche_ssocl.experiments.continuing import EarlierRun
 from avalanche_ssocl.experiments.inputs import DataChoice, base_classes
 from avalanche_ssocl.experiments.method_choice import MethodChoice
@@ -54,6 +54,8 @@ class Plan:
     streamed: ImageSet | None = None
     damaged: dict[str, str] = field(default_factory=dict)
     """A video's packets that could not be decoded."""
+    bookmark: Bookmark = field(default_factory=Bookmark)
+    """Where a video can be taken up again."""
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -89,13 +91,14 @@ def _video_plan(
     usual = CENTRE if first_release else WHOLE
     framing = encoder.framing if encoder else as_framing(images.framing) or usual
     damaged: dict[str, str] = {}
+    bookmark = Bookmark()
 
     def stream_from(start: int) -> Iterable[Any]:
-        frames = video_frames(images.data, stride, start * stream.batch_size, damaged)
+        frames = video_frames(images.data, stride, start * stream.batch_size, damaged, bookmark)
         left = None if stream.max_batches is None else stream.max_batches - start
         return islice(live_stream(frames, stream.batch_size, size, start, framing), left)
 
-    return Plan(size, framing, stream_from, damaged=damaged)
+    return Plan(size, framing, stream_from, damaged=damaged, bookmark=bookmark)
 
 
 def make_plan(

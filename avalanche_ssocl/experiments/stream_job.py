@@ -4,6 +4,7 @@ import logging
 import statistics
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from avalanche_ssocl.evaluation import OnlineAccuracy
@@ -193,11 +194,13 @@ class StreamJob(Training):
             "earlier_images": self.earlier_images,
         }
         comparison = self.comparison and self.comparison.state_dict()
-        return {"strategy": self.strategy.state_dict(), "run": run, "comparison": comparison}
+        state = {"strategy": self.strategy.state_dict(), "run": run, "comparison": comparison}
+        return state | {"bookmark": asdict(self.plan.bookmark)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.strategy.load_state_dict(state["strategy"])
         vars(self).update(state["run"])
+        vars(self.plan.bookmark).update(state.get("bookmark", {}))
         if state.get("comparison"):
             self.comparison = BeforeAndAfter(self.finished_encoder())
             self.comparison.load_state_dict(state["comparison"])
