@@ -9,6 +9,8 @@ from helpers import differences
 from avalanche_ssocl.buffers import BUFFERS, ClassBalancedStore, CosineBuffer, cosine
 from avalanche_ssocl.buffers.cosine import most_redundant
 from avalanche_ssocl.buffers.psa import part_and_select
+from avalanche_ssocl.buffers.rehearser import Rehearser
+from avalanche_ssocl.buffers.repeats import RepeatFilter
 from avalanche_ssocl.plugins import RehearsalPlugin
 
 
@@ -122,3 +124,43 @@ def test_eviction_is_the_same_in_blocks(rows, monkeypatch):
     whole = cosine.most_redundant(features, 40)
     monkeypatch.setattr(cosine, "_BLOCK_VALUES", 60 * rows)
     assert cosine.most_redundant(features, 40).equal(whole)
+
+
+@pytest.mark.parametrize(("known", "embedded"), [(3, [5]), (4, []), (8, [])])
+def test_images_are_embedded_only_if_fewer_than_twice_the_excess_have_features(known, embedded):
+    buffer, asked = CosineBuffer(6), []
+    buffer.add([torch.randn(8, 5)])
+    buffer.record(torch.arange(known), buffer.images[:known])
+    buffer.evict(lambda images: asked.append(len(images)) or images)
+    assert asked == embedded
+
+
+def test_new_images_take_turns_in_a_random_order():
+    rehearser = Rehearser(BUFFERS["fifo"](50), 4, 0, "stream+replay", fresh=5)
+    drawn = torch.cat([x for (x,) in rehearser.rehearse([torch.arange(20)], 20, None)]).tolist()
+    assert sorted(drawn) == list(range(20)) != drawn
+
+
+def test_only_the_images_just_before_an_update_wait_for_it():
+    store = BUFFERS["reservoir"](40)
+    rehearser = Rehearser(store, 1, 0, "stream+replay", fresh=4, per_images=100)
+    waiting, updates = [], {}
+    for image in range(202):
+        for (drawn,) in rehearser.rehearse([torch.tensor([image])], 1, None):
+            updates[image] = drawn
+        waiting.append(rehearser.waiting)
+        assert len(store) <= 40 and rehearser.batches == image + 1
+    assert list(updates) == [0, 100, 200] and updates[200].min() >= 193
+    assert waiting[101:] == [0] * 92 + [1, 2, 3, 4, 5, 6, 7] + [0, 0]
+
+
+def test_a_change_in_the_last_partial_cell_is_no_repeat():
+    images = torch.zeros(2, 3, 18, 18, dtype=torch.uint8)
+    images[1, :, 16:, 16:] = 255
+    assert RepeatFilter().are_new(images).all()
+
+
+def test_a_balanced_store_takes_classes_in_any_order():
+    store = ClassBalancedStore(5, seed=0)
+    store.add(np.zeros(1), 2)
+    assert store.counts.tolist() == [0, 0, 1]
