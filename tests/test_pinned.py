@@ -91,7 +91,7 @@ def test_swav_uses_its_queue_once_it_is_full():
     objective, images = make(objectives.SwAV, views=recipes.swav(16), queue_size=12, queue_start=1)
     losses, counts = [], []
     for _ in range(4):
-        queue = objective.queue.clone()
+        queue = objective.queue.copy_(unit(torch.randn(2, 12, 128))).clone()
         seen = outputs_of(objective.head)
         losses.append(objective(images).loss)
         objective.after_step()
@@ -99,7 +99,7 @@ def test_swav_uses_its_queue_once_it_is_full():
     assert counts == [(1, 0), (2, 6), (3, 12), (4, 18)] and objective.prototypes.bias is None
     torch.testing.assert_close(losses[:3], losses[:1] * 3)
     z, prototypes = unit(seen[0]).view(8, 6, -1), objective.prototypes.weight.T
-    torch.testing.assert_close(queue, z[:2].repeat(1, 2, 1))
+    torch.testing.assert_close(objective.queue, torch.cat([z[:2], queue[:, :6]], dim=1))
     scores, queued = list(z @ prototypes), list(queue @ prototypes)
     torch.testing.assert_close(losses[3], objective.criterion(scores[:2], scores[2:], queued)[0])
 
