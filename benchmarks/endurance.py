@@ -68,9 +68,9 @@ def health(strategy, benchmark):
     }
 
 
-def endure(method, updates):
+def endure(method, updates, order):
     """Yield the `health` of ``method`` at the start, and after each tenth of the updates."""
-    benchmark = ssocl.online_benchmark(synthetic_data(200, 100, 16), batch_size=BATCH)
+    benchmark = ssocl.online_benchmark(synthetic_data(200, 100, 16), order, batch_size=BATCH)
     strategy = METHODS[method](
         model=tiny_network(),
         train_mb_size=BATCH,
@@ -92,12 +92,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--updates", type=int, default=100_000)
     parser.add_argument("--method", action="append", choices=METHODS)
+    parser.add_argument("--order", choices=["seq", "iid"], default="seq")
     args = parser.parse_args()
     describe_machine()
     writer, failed = None, []
     for method in args.method or METHODS:
         rows = []
-        for row in endure(method, args.updates):
+        for row in endure(method, args.updates, args.order):
             if writer is None:
                 writer = csv.DictWriter(sys.stdout, row, lineterminator="\n")
                 writer.writeheader()

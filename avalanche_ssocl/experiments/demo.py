@@ -11,6 +11,7 @@ from avalanche_ssocl.experiments.summaries import describe_run
 from avalanche_ssocl.runtime.console import say
 
 _SIZES: dict[str, Any] = {
+    "backbone": "fastnet-small",
     "per_class": 1000,
     "max_batches": 500,
     "bank_size": 5000,
