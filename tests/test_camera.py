@@ -221,6 +221,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.filterwarnings("error:No complete tensor")
 def test_exports_agree_with_us_in_a_process_of_their_own(classifier, encoder, shapes, tmp_path):
     for kind, source in (("encoder", encoder), ("classifier", classifier[0])):
         for suffix in ("pt2", "onnx"):

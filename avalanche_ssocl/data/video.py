@@ -53,7 +53,8 @@ def _best_track(container: Any) -> Any:
 
     def merit(track: Any) -> tuple[bool, bool, int]:
         is_cover = bool(track.disposition & type(track.disposition).attached_pic)
-        return not is_cover, _seconds(track) >= longest / 2, track.width * track.height
+        size = track.codec_context.width * track.codec_context.height
+        return not is_cover, _seconds(track) >= longest / 2, size
 
     return max(container.streams.video, key=merit)
 
@@ -147,7 +148,7 @@ def _frames(
             if not container.streams.video:
                 raise ValueError(f"{path} has no video track")
             track = _best_track(container)
-            track.thread_type = "AUTO"
+            track.codec_context.thread_type = "AUTO"
             reached = start.packet == 0
             for frame, key_packet in _decoded(container, track, path.name, skipped, start.packet):
                 # Frames that are shown before a key frame can be stored after it.

@@ -65,6 +65,8 @@ def write_program(source: str, out: Path) -> str:
     example = torch.zeros(2, 3, 2 * encoder.size + 3, 3 * encoder.size + 5, dtype=torch.uint8)
     free: Any = torch.export.Dim.DYNAMIC
     standalone = Standalone(model).eval().requires_grad_(False)
+    for tensor in (*standalone.parameters(), *standalone.buffers()):
+        tensor.data = tensor.data.contiguous()  # torch warns when it saves a channels-last one.
     shapes = {"images": {0: free, 2: free, 3: free}}
     program = torch.export.export(standalone, (example,), dynamic_shapes=shapes)
     out.parent.mkdir(parents=True, exist_ok=True)
