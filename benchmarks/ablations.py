@@ -1,4 +1,4 @@
-"""The fast recipe with one part taken away at a time, and an offline run as its upper bound.
+"""The fast recipe with one part taken away at a time, and an offline run for comparison.
 
 Each variant prints a CSV row. All have about the same arithmetic as the recipe itself.
 """

@@ -49,6 +49,13 @@ def test_snippets_run(page, monkeypatch):
             assert read_grid(Path("grid.toml"))
 
 
+def test_the_result_tables_are_those_of_the_recorded_results():
+    tables = runpy.run_path(str(ROOT / "benchmarks/tables.py"))
+    for page in tables["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert tables["with_tables"](text) == text, "run benchmarks/tables.py"
+
+
 def test_the_readme_example_runs_on_a_stand_in_for_cifar(monkeypatch, capsys):
     data = synthetic_data(per_class=1, test_per_class=1, size=16)
     splits = avalanche_dataset(data.train), avalanche_dataset(data.test)
