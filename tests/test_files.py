@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import struct
 import unicodedata
@@ -11,6 +12,7 @@ from helpers import tiny, tiny_net, write_image
 from PIL import Image
 
 from avalanche_ssocl import live_stream, online_benchmark
+from avalanche_ssocl.data import files
 from avalanche_ssocl.data.decoding import readable_extensions
 from avalanche_ssocl.data.files import decode
 from avalanche_ssocl.models import Encoder
@@ -240,3 +242,20 @@ def test_the_side_of_a_wide_frame_is_kept_unless_the_encoder_crops(crop, lit, so
     torch.testing.assert_close(
         strategy.embed(frame[None]), strategy.embed(stored), atol=0.01, rtol=0
     )
+
+
+def test_a_small_folder_is_decoded_once_and_a_large_one_is_not_held(folder, monkeypatch):
+    opened, read_pixels = [], files.read_pixels
+    small, large = (load_data(folder).train for _ in range(2))
+    monkeypatch.setattr(files, "read_pixels", lambda *a: opened.append(a) or read_pixels(*a))
+    stored = len(pickle.dumps(small))
+    first = small.read().x
+    expected = first.clone()
+    first.zero_()  # A reader may do as it likes with its batch.
+    assert torch.equal(small.read().x, expected) and len(opened) == len(small)
+    assert len(pickle.dumps(small)) < stored + expected.nbytes / 10
+    assert small.source.serving(True, 8, None).read(small.rows).x.shape[-1] == 8
+
+    opened.clear()
+    monkeypatch.setattr(files, "MOST_KEPT_BYTES", expected.nbytes - 1)
+    assert torch.equal(large.read().x, large.read().x) and len(opened) == 2 * len(large)

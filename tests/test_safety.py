@@ -112,6 +112,7 @@ def test_data_that_is_briefly_away_stops_the_run_and_loses_nothing(
 
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "after_step", unplug)
+        patch.setattr(files, "MOST_KEPT_BYTES", 0)  # A small folder would be in memory by now.
         assert "cannot read" in refusal(capsys, "run", data=data, out=tmp_path / "out", **QUICK)
     result = ssocl("run", data=tmp_path / "away", out=tmp_path / "out", **QUICK)
     assert result["resumed_from"] in (3, 4) and result["images"] == 120

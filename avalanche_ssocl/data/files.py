@@ -26,6 +26,15 @@ _QUIET_SECONDS = 10
 _MOST_HASHED_FILES = 100_000
 _MOST_HASHED_BYTES = 2**31
 _SIGNATURE_SAMPLE = 500
+MOST_KEPT_BYTES = 2**28
+"""Files whose pixels all fit in this are decoded only once. CIFAR's take 147 MiB."""
+
+
+class _Decoded(dict[tuple[int, int, Framing], np.ndarray]):
+    """Images by row, side and framing. A pickle or a deep copy leaves them out."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Decoded, ()
 
 
 def _channels_first(path: str, size: int | None, white: WhiteLevel) -> np.ndarray:
@@ -66,6 +75,7 @@ class FileSource(Source):
         self.white: WhiteLevel = like.white if like else WhiteLevel()
         self._keys = torch.zeros(len(paths), dtype=torch.long)
         self._sizes = torch.full((len(paths),), -1)
+        self._decoded = _Decoded()
         sides = []
         sample = [paths[row] for row in evenly_spread(len(paths), _SAMPLE)]
         for path in sample:
@@ -122,6 +132,18 @@ class FileSource(Source):
         sample = rows[evenly_spread(len(rows), _SIGNATURE_SAMPLE)]
         return torch.cat([self.sizes(rows), self.keys(sample)])
 
+    def _image(self, row: int, side: int) -> np.ndarray:
+        """One file as a uint8 square, channels first."""
+        key = row, side, self.frame
+        if key in self._decoded:
+            return self._decoded[key]
+        image = _channels_first(self.paths[row], side, self.white)
+        if image.shape[1:] != (side, side):
+            image = fit(torch.from_numpy(image)[None], side, self.frame).numpy()[0]
+        if len(self.paths) * 3 * side**2 <= MOST_KEPT_BYTES:
+            self._decoded[key] = image.copy()  # A view could keep a larger image alive.
+        return image
+
     def read(self, rows: Tensor) -> Batch:
         side = self.side
         assert side is not None
@@ -129,13 +151,10 @@ class FileSource(Source):
         kept: list[int] = []
         for row in rows.tolist():
             try:
-                image = _channels_first(self.paths[row], side, self.white)
+                images[len(kept)] = self._image(row, side)
             except UndecodableError as error:
                 self._skip(self.paths[row], error)
                 continue
-            if image.shape[1:] != (side, side):
-                image = fit(torch.from_numpy(image)[None], side, self.frame).numpy()[0]
-            images[len(kept)] = image
             kept.append(row)
         require_mostly_readable(self.skipped, len(self.paths))
         return self.batch(torch.from_numpy(images[: len(kept)]), rows.new_tensor(kept))
