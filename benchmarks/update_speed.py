@@ -40,8 +40,8 @@ def ours(args):
     strategy = SSOCLStrategy(rehearsals=1, image_size=args.size, evaluator=None, **options)
     images, store = stream_images(args), strategy.rehearsal.store
     store.add([images[:1024].to(args.device)])
-    no_labels = torch.full((1024,), -1)
-    strategy.probe.observe(images[:1024], no_labels, torch.zeros_like(no_labels), store)
+    no_labels, offered = torch.full((1024,), -1), torch.ones(1024, dtype=torch.bool)
+    strategy.probe.observe(images[:1024], no_labels, torch.zeros_like(no_labels), store, offered)
     store.record(torch.arange(1024), torch.randn(1024, 1024, device=args.device))
     batches = iter(live_stream(images[1024:], image_size=args.size))
     strategy.train(next(batches))
