@@ -15,8 +15,8 @@ WEIGHTED = ("SSOCLStrategy", "EMPSSLStrategy")
 
 def train_everything(folder):
     decoded, decode, results = [], files.read_pixels, {}
-    benchmark = online_benchmark(folder, batch_size=9, per_class=3)
     for name in LABEL_FREE:
+        benchmark = online_benchmark(folder, batch_size=9, per_class=3)  # Nothing is decoded yet.
         # Plain SGD, whose step shows a wrongly scaled gradient where Muon's or LARS's would not.
         model = tiny_net(norm=False)
         optimizer = torch.optim.SGD(model.parameters(), 1e-5 if name in WEIGHTED else 1e-3)

@@ -57,7 +57,7 @@ def test_the_result_tables_are_those_of_the_recorded_results():
 
 
 def test_the_readme_example_runs_on_a_stand_in_for_cifar(monkeypatch, capsys):
-    data = synthetic_data(per_class=1, test_per_class=1, size=16)
+    data = synthetic_data(per_class=1, test_per_class=1, size=8)
     splits = avalanche_dataset(data.train), avalanche_dataset(data.test)
     stand_in = partial(benchmarks.nc_benchmark, *splits, task_labels=False)
     monkeypatch.setattr(benchmarks, "SplitCIFAR10", stand_in)
@@ -96,8 +96,8 @@ def test_custom_backbone(example, monkeypatch):
         return float(re.findall(r"Top1_Acc_Stream\S+ = (\S+)", printed)[-1])
 
     trained = final_accuracy()
-    control = partial(avalanche_ssocl.FastSSOCLStrategy, lr=0)
-    monkeypatch.setattr(avalanche_ssocl, "FastSSOCLStrategy", control)
+    kind, control = avalanche_ssocl.FastSSOCLStrategy, {"lr": 0, "rehearsals": 2}
+    monkeypatch.setattr(avalanche_ssocl, "FastSSOCLStrategy", lambda **own: kind(**own | control))
     assert trained > final_accuracy() + 0.1
 
 

@@ -1,10 +1,10 @@
 import copy
 import errno
 import json
+import os
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -31,6 +31,8 @@ from helpers import (
 
 from avalanche_ssocl import load_encoder, online_benchmark, pretrain
 from avalanche_ssocl.evaluation import diagnostic_metrics
+from avalanche_ssocl.experiments import sweep
+from avalanche_ssocl.experiments.cli import main
 from avalanche_ssocl.experiments.stream_job import StreamJob
 from avalanche_ssocl.runtime import files
 from avalanche_ssocl.runtime.files import load_state, save_state
@@ -112,19 +114,25 @@ def newest(out):
     return max((int(path.stem[-9:]) for path in out.glob("checkpoint*")), default=-1)
 
 
+def command_process(command, errors):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Even under nohup.
+    with errors.open("w") as file:
+        os.dup2(file.fileno(), 2)
+    sys.exit(main(command))
+
+
 def interrupt(folder, out, when, number, **options):
+    """Signal a run in a process of its own, which is forked so that the imports are paid once."""
     command = arguments("run", data=folder, out=out, **LONG, **options)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "avalanche_ssocl", *command],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Even under nohup.
-    )
+    errors = out.with_suffix(".errors")
+    process = sweep._launcher().Process(target=command_process, args=(command, errors))
+    process.start()
     while not when():
-        assert process.poll() is None, process.stderr.read()
+        assert process.is_alive(), errors.read_text()
         time.sleep(0.001)
-    process.send_signal(number)
-    return process.communicate()[1], process.returncode
+    os.kill(process.pid, number)
+    process.join()
+    return errors.read_text(), process.exitcode
 
 
 def test_sigkill_at_random_moments_and_during_a_save(folder, unbroken, tmp_path):
