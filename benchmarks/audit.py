@@ -1,13 +1,15 @@
 """Every loader, strategy, evaluator and command, at 32 and 224 px, on two sizes of input.
 
 Each CSV row gives our seconds and a reference's: a peer, the bare network, or the same job called
-from Python. The images are synthetic JPEG files, made in a temporary folder.
+from Python. A strategy's row ends in the share of its time that libraries spend on the layers of
+its networks and on matrix products. The images are synthetic JPEG files.
 """
 
 import contextlib
 import functools
 import io
 import itertools
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,7 +28,7 @@ from torchvision import datasets, transforms
 from avalanche_ssocl import live_stream, online_benchmark, video_frames
 from avalanche_ssocl.evaluation import KNNProbe, make_evaluator
 from avalanche_ssocl.experiments import cli
-from avalanche_ssocl.heads import fit_linear_probe
+from avalanche_ssocl.heads import solve_linear_probe
 from avalanche_ssocl.learning.probe import embed_all
 from avalanche_ssocl.methods import METHODS
 from avalanche_ssocl.models import Encoder, save_encoder
@@ -40,6 +42,8 @@ CPU = torch.device("cpu")
 PRECISION = resolve_precision("auto", CPU)
 SCRATCH = tempfile.TemporaryDirectory()
 BACKBONE = {32: "fastnet", 224: "resnet18"}
+ARITHMETIC = re.compile(r"conv|mm|linalg|batch_norm|pool|relu|threshold|clamp_min")
+"""In the names of torch's operations."""
 
 
 def cases(at_32, at_224):
@@ -47,10 +51,16 @@ def cases(at_32, at_224):
     return [(size, n * times) for size, n in ((32, at_32), (224, at_224)) for times in (1, 10)]
 
 
-def row(job, size, count, ours, reference, theirs):
-    print(
-        f"{job},{size},{count},{ours:.3f},{reference},{theirs:.3f},{ours / theirs:.2f}", flush=True
-    )
+def row(job, size, count, ours, reference, theirs, share=""):
+    figures = f"{ours:.3f},{reference},{theirs:.3f},{ours / theirs:.2f},{share}"
+    print(f"{job},{size},{count},{figures}", flush=True)
+
+
+def arithmetic_share(action):
+    with torch.profiler.profile() as profile:
+        total = seconds(action)
+    operations = [each for each in profile.key_averages() if ARITHMETIC.search(each.key)]
+    return round(sum(each.self_cpu_time_total for each in operations) / 1e6 / total, 2)
 
 
 @functools.cache
@@ -152,7 +162,7 @@ def time_strategy(method, size, count):
     if kind.needs_labels:
         options |= {"cache": False} | ({"prefix": batch} if method == "remind" else {})
     else:
-        options |= {"mem_size": 2 * batch, "rehearsals": 3}
+        options |= {"mem_size": 2 * batch, "rehearsals": 1}
         options |= {"n_views": 2} if method in ("ssocl", "emp-ssl") else {}
     strategy = kind(**options)
     strategy.prepare(size)
@@ -163,7 +173,9 @@ def time_strategy(method, size, count):
         ours = seconds(lambda: strategy.train(stream))
     bare = sum(n * bare_pass(trained, shape, True) for shape, n in calls.items())
     bare += bare_embedding(size, count) if kind.needs_labels else 0
-    row(method, size, count, ours, "bare network", bare)
+    again = online_benchmark(folder(size, count), batch_size=batch, image_size=size).train_stream
+    share = arithmetic_share(lambda: strategy.train(again[:1]))
+    row(method, size, count, ours, "bare network", bare, share)
 
 
 def strategies():
@@ -183,7 +195,7 @@ def time_evaluators(size, count):
 
     def linear():
         train = embed_all(embed, data.train)
-        fit_linear_probe(train.x, train.y, 10)(embed_all(embed, data.test).x)
+        solve_linear_probe(train.x, train.y, 10)(embed_all(embed, data.test).x)
 
     for job in (knn, linear):
         row(job.__name__, size, count, seconds(job), "bare network", bare)
@@ -203,11 +215,14 @@ def time_commands(size, count):
         f"[[run]]\nmethod = 'slda'\ndata = '{folder(size, count)}'\nencoder = '{work}/encoder'\n"
         "cache = 'none'\nseed = [0, 1]\n"
     )
+    labelled = f"--method ridge --encoder {work}/encoder --cache none {data}"
+    ssocl("run", *labelled.format(out=work / "classifier").split())
     lines = {
         "run": f"--method ssocl-fast --rehearsals 1 --batch-size {batch} {data}",
         "pretrain": f"--method supervised --epochs 1 --backbone {BACKBONE[size]} {data}",
         "eval": f"--encoder {work}/encoder --cache none {data}",
         "embed": f"--encoder {work}/encoder {data}.npz",
+        "predict": f"--model {work}/classifier --data {folder(size, count)} --out {{out}}.csv",
         "sweep": f"{work}/grid.toml --out {{out}}",
         "report": f"{work}/run-shell {work}/sweep-shell --out {{out}}",
     }
@@ -234,5 +249,5 @@ def commands():
 
 
 if __name__ == "__main__":
-    print("job,image_size,images,seconds,reference,reference_seconds,ratio")
+    print("job,image_size,images,seconds,reference,reference_seconds,ratio,arithmetic")
     run_parts(__doc__, loaders, strategies, evaluators, commands)
