@@ -174,6 +174,7 @@ def time_strategy(method, size, count):
     bare = sum(n * bare_pass(trained, shape, True) for shape, n in calls.items())
     bare += bare_embedding(size, count) if kind.needs_labels else 0
     again = online_benchmark(folder(size, count), batch_size=batch, image_size=size).train_stream
+    strategy.repeats = None  # It would skip images that it has just seen.
     share = arithmetic_share(lambda: strategy.train(again[:1]))
     row(method, size, count, ours, "bare network", bare, share)
 
