@@ -49,10 +49,18 @@ def cells(rows, down, across, cell):
     return list(table.values())
 
 
-def fast():
-    rows = read("fast").rename(columns={"stream": "Stream"})
+def _top1_by_run(name):
+    rows = read(name).rename(columns={"stream": "Stream"})
     rows["run"] = rows.run.str.capitalize()
     return cells(rows, "Stream", "run", lambda group: mean_and_deviation(group.top1))
+
+
+def fast():
+    return _top1_by_run("fast")
+
+
+def held_out():
+    return _top1_by_run("held-out")
 
 
 def first_fast():
@@ -183,7 +191,14 @@ def _small_and_large(rows, column):
 
 
 def audit():
-    return _small_and_large(read("audit").query("reference == 'bare network'"), "ratio")
+    rows = read("audit").query("reference == 'bare network'")
+    least = rows.groupby("job", sort=False).arithmetic.min().map("{:.0%}".format, "ignore")
+    table = _small_and_large(rows, "ratio")
+    return [row | {"Arithmetic": share} for row, share in zip(table, least.fillna(""), strict=True)]
+
+
+def audit_bfloat16():
+    return _small_and_large(read("audit-bfloat16"), "ratio")
 
 
 def commands():
@@ -191,7 +206,8 @@ def commands():
 
 
 def loaders():
-    return _small_and_large(read("loaders"), "ratio")
+    peers = read("audit").query("reference in ('DataLoader', 'torchvision', 'PyAV')")
+    return _small_and_large(peers, "ratio")
 
 
 def markdown(rows):
