@@ -1,5 +1,6 @@
 import inspect
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -83,20 +84,26 @@ def test_shards_part_the_grid_and_keep_cells_with_their_encoder(swept, tmp_path,
     assert "in all, roughly 0:00:" in capsys.readouterr().out and not (tmp_path / "dry").exists()
 
 
-def test_an_estimate_scales_a_trial_to_the_whole_cell(tmp_path, monkeypatch):
-    """With a clock that makes each batch take 3 s, and each scored image a millisecond."""
+@pytest.mark.parametrize(("rehearsals", "each"), [(1, 3), (0.1, 3), (0.25, 0.01)])
+def test_an_estimate_scales_a_trial_to_the_whole_cell(rehearsals, each, tmp_path, monkeypatch):
+    """With a clock that gives warming up 1 s, an update ``each``, and a scored image 1 ms."""
+
+    def clock(point):
+        return point | {"train_seconds": 1 + each * math.ceil(point["batches"] * rehearsals)}
 
     def timed(**options):
         result = real(**options)
         scored = len(result["curve"]) * (result["bank_size"] + result["test_size"])
-        return result | {"train_seconds": 3 * result["batches"], "eval_seconds": scored / 1000}
+        curve = [clock(point) for point in result["curve"]]
+        return clock(result) | {"curve": curve, "eval_seconds": scored / 1000}
 
     real, timed.__signature__ = COMMANDS["run"], inspect.signature(COMMANDS["run"])
     timed.__name__ = "run"
     monkeypatch.setitem(COMMANDS, "run", timed)
     options = QUICK | {"data": "synthetic", "per_class": 200, "test_size": 500, "eval_every": 50}
-    seconds = Estimator(tmp_path).seconds(Cell("run", options | {"image_size": 8}))
-    assert seconds == pytest.approx(200 * 3 + 5 * 2.5)
+    options |= {"image_size": 8, "rehearsals": rehearsals}
+    seconds = Estimator(tmp_path).seconds(Cell("run", options))
+    assert seconds == pytest.approx(1 + 200 * rehearsals * each + 5 * 2.5)
 
 
 def group(top1, method="slda", **protocol):

@@ -19,13 +19,27 @@ from avalanche_ssocl.runtime.formats import read_result
 SAMPLE_IMAGES = 1000
 """A trial uses about this many training images, and a quarter as many test images."""
 SLOW_SECONDS = 2
-"""A first batch that takes longer than this is trial enough."""
+"""A trial that trains for longer than this is enough."""
 FEW_BATCHES = 10
 _SAME_COST = ("out", "seed", "class_order_seed", "order", "encoder")
 
 
 def _shorter(limit: int | None, count: int) -> int:
     return count if limit is None else min(limit, count)
+
+
+def _training_seconds(result: dict[str, Any], total: int) -> float:
+    """The time of ``total`` batches, at the pace of a trial's second half.
+
+    The first half pays for warming up, and has little to replay.
+    """
+    half, curve = result["config"]["eval_every"], result["curve"]
+    done, seconds = max(1, result["batches"]), result["train_seconds"]
+    pace = seconds / done
+    if curve and done == 2 * half:
+        first_half = next(point["train_seconds"] for point in curve if point["batches"] == half)
+        pace = (seconds - first_half) / half
+    return float(seconds + pace * (total - done))
 
 
 class Estimator:
@@ -82,18 +96,26 @@ class Estimator:
             result = COMMANDS["run"](**arguments | {"max_batches": FEW_BATCHES})
             return arguments["out"], result["train_seconds"]
         data, sample = self._open(arguments)
-        sample |= {"test_size": SAMPLE_IMAGES // 4, "eval_every": None, "cache": "none"}
-        for batches in (1, FEW_BATCHES):
-            out = arguments["out"] / str(batches)
-            result = COMMANDS["run"](**arguments | sample | {"max_batches": batches, "out": out})
-            if result["train_seconds"] > SLOW_SECONDS:
-                break
+        sample |= {"test_size": SAMPLE_IMAGES // 4, "cache": "none"}
+
+        def trial(half: int) -> tuple[Path, dict[str, Any]]:
+            out = arguments["out"] / str(half)
+            halves = {"max_batches": 2 * half, "eval_every": half, "out": out}
+            return out, COMMANDS["run"](**arguments | sample | halves)
+
+        out, result = trial(1)
+        # With a fraction of an update for each batch, only whole rounds show the pace.
+        half = math.ceil(1 / result["settings"].get("rehearsals", 1))
+        if result["train_seconds"] <= SLOW_SECONDS:
+            half *= FEW_BATCHES // 2
+        if half > 1:
+            out, result = trial(half)
         config = result["config"]
         streamed = len(data.train) * (1 - (config["validation"] or 0))
         total = _shorter(arguments.get("max_batches"), math.ceil(streamed / config["batch_size"]))
         evaluations = 2 + (total - 1) // arguments.get("eval_every", total)
         evaluations += (config["experiences"] or 1) - 1
-        training = result["train_seconds"] / max(1, result["batches"]) * total
+        training = _training_seconds(result, total)
         return out, training + evaluations * self._scoring_seconds(arguments, data, result)
 
     def _pretrain(self, arguments: dict[str, Any]) -> tuple[Path, float]:
