@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def test_the_result_tables_are_those_of_the_recorded_results():
     for page in tables["PAGES"]:
         text = page.read_text(encoding="utf-8")
         assert tables["with_tables"](text) == text, "run benchmarks/tables.py"
+
+
+def test_the_benchmarks_import_and_the_one_for_a_gpu_runs(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    scripts = {path.stem: runpy.run_path(str(path)) for path in ROOT.glob("benchmarks/*.py")}
+    options = Namespace(device=torch.device("cpu"), precision="auto", size=8, views=2, updates=1)
+    *_, shares = scripts["update_speed"]["ours"](options)
+    assert re.findall(r"(\w+) [\d.]+%", shares) == ["views", "losses", "buffer"]
 
 
 def test_the_readme_example_runs_on_a_stand_in_for_cifar(monkeypatch, capsys):
