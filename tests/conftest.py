@@ -1,6 +1,7 @@
 import logging
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 from helpers import write_class_folders
 
 from avalanche_ssocl.streams import synthetic_data
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +21,19 @@ def isolated(tmp_path, monkeypatch):
     log = logging.getLogger("avalanche_ssocl")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def own_imports(tmp_path_factory, monkeypatch):
+    """Forget the scripts that a test imported: another test may have a file of the same name."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield
+    folders = {tmp_path_factory.getbasetemp(), ROOT / "examples", ROOT / "benchmarks"}
+    for name in set(sys.modules) - before:
+        file = getattr(sys.modules[name], "__file__", None)
+        if file and folders & set(Path(file).parents):
+            del sys.modules[name]
 
 
 def pytest_runtest_setup(item):

@@ -61,12 +61,8 @@ SMALL = QUICK | {"data": "synthetic", "image_size": 16, "per_class": 2, "test_si
 @pytest.fixture(autouse=True)
 def my_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     Path("mine.py").write_text(MINE)
-    yield
-    for name in ("mine", "byol", "vicreg"):
-        sys.modules.pop(name, None)
 
 
 def test_a_method_and_its_settings_reach_the_result():
