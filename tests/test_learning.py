@@ -8,12 +8,12 @@ from torch.utils.data import TensorDataset
 from avalanche_ssocl import FastSSOCLStrategy, online_benchmark
 from avalanche_ssocl.evaluation import OnlineAccuracy, make_evaluator
 from avalanche_ssocl.models import FastNet
-from avalanche_ssocl.models.backbones import channels_last
+from avalanche_ssocl.models.backbones import made_fast
 
 
 def before_and_after(benchmark):
     strategy = FastSSOCLStrategy(
-        model=channels_last(FastNet(16)),
+        model=made_fast(FastNet(16)),
         knn_bank=benchmark.data.train,
         evaluator=make_evaluator(OnlineAccuracy()),
         seed=0,

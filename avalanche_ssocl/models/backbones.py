@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from avalanche_ssocl.models.convolution import use_fast_convolutions
 from avalanche_ssocl.models.fastnet import FastNet
 from avalanche_ssocl.models.resnet import ResNet18
 from avalanche_ssocl.runtime.checks import one_of
@@ -13,12 +14,13 @@ from avalanche_ssocl.views.framing import SMALL_IMAGE
 _FASTNET_WIDTHS = {"fastnet": 48, "fastnet-small": 16}
 
 
-def channels_last(network: nn.Module) -> nn.Module:
-    """Give a network that we made the layout in which convolutions run fastest.
+def made_fast(network: nn.Module) -> nn.Module:
+    """Give a network that we made the fastest layout, channels last, and `FastConv2d`.
 
     A user's network is left as it is: this layout breaks ``view``, and on some processors it
     crashes the backward pass of very narrow convolutions.
     """
+    use_fast_convolutions(network)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -36,5 +38,5 @@ def named_backbone(
     small_stem = size <= SMALL_IMAGE if small_stem is None else small_stem
     with seeded(seed, "model"):
         if one_of("backbone", name, BACKBONES) == "resnet18":
-            return channels_last(ResNet18(small_stem, zero_init_residual))
-        return channels_last(FastNet.for_size(size, _FASTNET_WIDTHS[name]))
+            return made_fast(ResNet18(small_stem, zero_init_residual))
+        return made_fast(FastNet.for_size(size, _FASTNET_WIDTHS[name]))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avalanche_ssocl.models.backbones import channels_last
+from avalanche_ssocl.models.backbones import made_fast
 from avalanche_ssocl.models.blend import Blend
 from avalanche_ssocl.models.checkpoints import PICK, resnet_weights
 from avalanche_ssocl.models.encoder import Encoder
@@ -185,7 +185,7 @@ def _from_folder(folder: Path, backbone: nn.Module | None) -> Encoder:
             raise ValueError(f"{folder} holds a custom network: pass it as load_encoder(backbone=)")
         backbone = _build(about["architecture"])
         if about.get("channels_last", True):  # As it was saved, so that no digit changes.
-            backbone = channels_last(backbone)
+            backbone = made_fast(backbone)
     weights, _ = read_tensors(folder / "encoder.safetensors")
     labelled = weights.pop(_LABELLED, torch.empty(0, dtype=torch.long))
     names = [name for name in weights if name.startswith(_READOUT)]
@@ -225,7 +225,7 @@ def _from_resnet_file(path: Path, pick: str | None) -> Encoder:
     small = name == "resnet18" and weights.get("conv1.weight", torch.empty(0)).shape[-1] == 3
     if small:
         architecture = {"library": "avalanche_ssocl", "name": name, "options": {"small_stem": True}}
-    backbone = channels_last(_build(architecture))
+    backbone = made_fast(_build(architecture))
     _load_exactly(backbone, weights, path)
     size, framing = (32, WHOLE) if small else (224, IMAGENET_CROP)
     encoder = Encoder(backbone, size, IMAGENET, framing=framing)

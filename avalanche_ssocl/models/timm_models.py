@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from avalanche_ssocl.models.backbones import channels_last
+from avalanche_ssocl.models.backbones import made_fast
 from avalanche_ssocl.models.encoder import Encoder
 from avalanche_ssocl.models.preprocessing import timm_preprocessing
 from avalanche_ssocl.runtime.checks import import_extra
@@ -70,7 +70,7 @@ def from_timm(source: str, size: int | None) -> Encoder:
     assert own is not None
     resized = fit_to_size(model, size) if size and size != own.size else {}
     first_size = resized.get("input_size", own.size)
-    model = channels_last(model)
+    model = made_fast(model)
     encoder = Encoder(model, first_size, own.statistics, None, "", framing=own.framing)
     encoder.architecture = {"library": "timm", "name": name, **resized}
     return encoder
