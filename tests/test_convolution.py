@@ -134,9 +134,10 @@ def test_torchs_own_is_used_where_it_is_faster_or_must_speak(layer, calls, monke
         lambda layer, x: torch.jit.trace(layer, x, check_trace=False),
         lambda layer, x: torch.fx.symbolic_trace(layer),
         lambda layer, x: torch.export.export(layer, (x,)).module(),
+        lambda layer, x: torch.compile(layer, backend="eager", fullgraph=True),
         lambda layer, x: lambda x: torch.vmap(layer)(x[None])[0],
     ],
-    ids=["script", "trace", "fx", "export", "vmap"],
+    ids=["script", "trace", "fx", "export", "compile", "vmap"],
 )
 def test_torchs_tools_see_an_ordinary_convolution(convert, layer, calls):
     x = torch.randn(64, 64, 8, 8)
