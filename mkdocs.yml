@@ -12,6 +12,7 @@ nav:
   - methods.md
   - runs.md
   - results.md
+  - leaderboard.md
   - papers.md
   - speed.md
   - extending.md

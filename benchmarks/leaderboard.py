@@ -8,12 +8,28 @@ from avalanche_ssocl.reports.groups import find_groups
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
+WHOLE_PROTOCOL = {
+    "data": "cifar100",
+    "batch_size": 10,
+    "experiences": 20,
+    "validation": 0.1,
+    "mem_size": 2000,
+    "probe": "linear",
+    "per_class": None,
+    "holdout": None,
+    "test_size": None,
+    "bank_size": None,
+    "max_batches": None,
+    "eval_every": None,
+}
+"""A run with other options cannot stand beside the published ones."""
 PAGE = """# Leaderboard
 
 CIFAR-100 under [the CLA protocol](methods.md#the-cla-protocol). Published rows are from Cignoni et
 al. 2025, with a ResNet-18 and no readout. Ours are on JPEG copies of the images, and their seconds
-are training time on one core of a CPU with bfloat16. Rows with a readout or another network are not
-like for like with the published ones.
+leave out the probes. Rows with a readout or another network are not like for like with the
+published ones, and `ssocl-fast` also learns from the
+[order of arrival](methods.md#the-fast-recipe), which their methods do not use.
 
 | Method | Final | Average | Backward passes | Seconds | Network | Readout | Source |
 |---|---|---|---|---|---|---|---|
@@ -33,9 +49,27 @@ def accuracy(runs, key):
     return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def our_rows():
-    for group in find_groups([RESULTS / "cla"])[0]:
+def check(run):
+    options = run["settings"] | run["config"]
+    for name, value in WHOLE_PROTOCOL.items():
+        if options.get(name) != value:
+            raise ValueError(f"{run['folder']} has {name}={options.get(name)}, and not {value}")
+
+
+def source(runs):
+    machine = runs[0]["machine"]
+    counts = {"seed": len(runs), "thread": machine["threads"]}
+    seeds, threads = (f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items())
+    return f"Run here, {seeds}; {machine['processor']}, {threads}, {machine['precision']}"
+
+
+def our_rows(folder):
+    groups, broken = find_groups([folder])
+    if broken:
+        raise ValueError(broken[0])
+    for group in groups:
         runs, settings = group.runs, group.runs[0]["settings"]
+        check(runs[0])
         changed = runs[0]["config"]["set"].items()
         shown = [f"{k}={v}" for k, v in changed if k not in ("backbone", "readout")]
         yield [
@@ -46,7 +80,7 @@ def our_rows():
             f"{fmean(run['train_seconds'] for run in runs):,.0f}",
             settings["backbone"] or "pre-trained",
             "yes" if settings["readout"] else "no",
-            f"Run here, {len(runs)} seed{'s' * (len(runs) > 1)}",
+            source(runs),
         ]
 
 
@@ -56,8 +90,9 @@ def published_rows():
         yield [row["method"], *figures, "", "resnet18", "no", "Published"]
 
 
-def page():
-    rows = sorted([*our_rows(), *published_rows()], key=lambda row: -float(row[1].split()[0]))
+def page(folder=RESULTS / "cla"):
+    rows = [*our_rows(folder), *published_rows()]
+    rows.sort(key=lambda row: -float(row[1].split()[0]))
     return PAGE.format(rows="\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 

@@ -1,6 +1,7 @@
 """Runs every example, and every Python and bash snippet in the docs."""
 
 import csv
+import json
 import re
 import runpy
 import shlex
@@ -55,6 +56,20 @@ def test_the_result_tables_are_those_of_the_recorded_results():
     for page in tables["PAGES"]:
         text = page.read_text(encoding="utf-8")
         assert tables["with_tables"](text) == text, "run benchmarks/tables.py"
+
+
+def test_the_leaderboard_is_current_and_takes_only_whole_runs_of_its_protocol():
+    page = runpy.run_path(str(ROOT / "benchmarks/leaderboard.py"))["page"]
+    assert page() == (ROOT / "docs/leaderboard.md").read_text(encoding="utf-8")
+    result = json.loads(min(ROOT.glob("benchmarks/results/cla/*/result.json")).read_text())
+    result["machine"] |= {"processor": "A GPU", "threads": 8}
+    Path("result.json").write_text(json.dumps(result))
+    assert "1 seed; A GPU, 8 threads" in page(Path())
+    for name, value in {"data": "cifar10", "test_size": 100, "mem_size": 10000}.items():
+        changed = result | {"config": result["config"] | {name: value}}
+        Path("result.json").write_text(json.dumps(changed))
+        with pytest.raises(ValueError, match=f"has {name}={value}"):
+            page(Path())
 
 
 def test_the_benchmarks_import_and_the_one_for_a_gpu_runs(monkeypatch):
