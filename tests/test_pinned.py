@@ -154,6 +154,28 @@ def test_the_fast_recipes_views_are_half_size_unless_tiny(size, view):
     assert recipe.size == view
 
 
+@pytest.mark.parametrize(
+    ("size", "options", "expected"),
+    [
+        (64, {}, (3, 32, (0.2, 1.0))),
+        (64, {"patches": True}, (7, 20, (0.04, 0.3))),
+        (32, {"patches": True}, (7, 14, (0.04, 0.3))),
+        (128, {"patches": True, "n_views": 3}, (3, 40, (0.04, 0.3))),
+    ],
+)
+def test_patches_are_more_and_smaller_views(size, options, expected):
+    first, resumed = (
+        avalanche_ssocl.FastSSOCLStrategy(backbone="fastnet-small", evaluator=None, **given)
+        for given in (options, {})
+    )
+    first.build(size)
+    resumed.load_state_dict(first.state_dict())
+    for strategy in (first, resumed):
+        (recipe,) = strategy.make_recipes(strategy.encoder)
+        assert (recipe.count, recipe.size, recipe.area) == expected
+        assert strategy.settings["n_views"] == recipe.count
+
+
 def test_replay_takes_a_rate():
     strategy = tiny("ReplayStrategy", lr=0.123)
     strategy.build(16)

@@ -327,10 +327,10 @@ class StreamStrategy(Configured, Template, SinglePass):
         if state["strategy"] != type(self).__name__:
             raise ValueError(f"the state is from {state['strategy']}, not {type(self).__name__}")
         self.rebuild_for(state)
-        changes = self._stored_defaults(state["settings"])
-        if changes:
-            self.reconstruct(changes)
-            self.rebuild_for(state)
+        for _ in range(2):  # Taking one stored setting can move the default of another.
+            if changes := self._stored_defaults(state["settings"]):
+                self.reconstruct(changes)
+                self.rebuild_for(state)
         self.seed = state["seed"]
         self.batches, self.images, self._done_in_experience = state["position"]
         self.clock.__dict__.update(state["clock"])

@@ -1,7 +1,7 @@
 """Our own recipe: the most accuracy for the least time.
 
 Its numbers were tuned on 5,000 images held out of the training sets of CIFAR-10, CIFAR-100 and
-GTSRB.
+GTSRB, and those of the patches on Tiny ImageNet's.
 """
 
 from collections.abc import Sequence
@@ -22,8 +22,14 @@ from avalanche_ssocl.strategies.settings import Depends
 from avalanche_ssocl.views import Recipe, Views
 
 REPLAYED = 54
+VIEWS = 3
 LEAST_VIEW = 14
 """Views are half the image's side, unless that leaves fewer pixels than this."""
+PATCHES = 7
+PATCH_SIDE = 20 / 64
+"""As a share of the image's. So many patches have about the pixels of the half-size views."""
+PATCH_AREA = (0.04, 0.3)
+"""Such crops show things at about the scale that they have in the whole image."""
 JITTER = (0.5, 0.5, 0.5, 0.1)
 GREY_P = 0.3
 _SIDES = {"flip_p": 0.0}
@@ -43,6 +49,9 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
     ``rehearsals`` scales the compute. See `SelfSupervisedStrategy` for the other arguments.
 
     Args:
+        n_views: By default three, or seven with ``patches``.
+        patches: Take small parts of the image as views. That suits photographs of 64 px or more,
+            and harms classes that share their parts, such as traffic signs.
         temperature: MCC's tau.
         neighbour_weight: That of `NeighbourLoss`. Zero trains without the order of arrival.
         keep: What tells your classes apart, so that views must not change it: ``"sides"`` for
@@ -59,7 +68,8 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         rehearsals: float | Depends[float] = Depends(3, pretrained=1, per_images=100),
         by_images: bool = True,
         skip_repeats: bool = True,
-        n_views: int = 3,
+        n_views: int | None = None,
+        patches: bool = False,
         buffer: Any = "reservoir",
         mode: str = "stream+replay",
         replay_size: int | None = REPLAYED,
@@ -82,7 +92,7 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
             rehearsals=rehearsals,
             by_images=by_images,
             skip_repeats=skip_repeats,
-            n_views=n_views,
+            n_views=self.given_or("n_views", n_views, PATCHES if patches else VIEWS),
             buffer=buffer,
             mode=mode,
             replay_size=replay_size,
@@ -98,11 +108,15 @@ class FastSSOCLStrategy(SelfSupervisedStrategy):
         self.neighbour_weight = neighbour_weight
         self.keep = one_of("keep", keep, _KEPT)
         self.head_widths = head_widths
+        self.patches = patches
 
     def make_recipes(self, encoder: Encoder) -> list[Recipe]:
-        half = encoder.size // 2
-        size = half if half >= LEAST_VIEW and encoder.accepts(half) else encoder.size
-        recipe = Recipe(self.n_views, size, jitter=JITTER, grey_p=GREY_P)
+        recipe = Recipe(self.n_views, encoder.size // 2, jitter=JITTER, grey_p=GREY_P)
+        if self.patches:
+            side = max(LEAST_VIEW, round(PATCH_SIDE * encoder.size))
+            recipe = replace(recipe, size=side, area=PATCH_AREA)
+        if recipe.size < LEAST_VIEW or not encoder.accepts(recipe.size):
+            recipe = replace(recipe, size=encoder.size)
         return [replace(recipe, **_KEPT[self.keep])]
 
     def make_objective(self, encoder: Encoder, views: Views) -> Objective:
