@@ -4,17 +4,15 @@ import csv
 from pathlib import Path
 from statistics import fmean, stdev
 
+from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.reports.groups import find_groups
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
 WHOLE_PROTOCOL = {
     "data": "cifar100",
-    "batch_size": 10,
-    "experiences": 20,
-    "validation": 0.1,
-    "mem_size": 2000,
-    "probe": "linear",
+    **PROTOCOLS["cla"].options,
+    **PROTOCOLS["cla"].settings,
     "per_class": None,
     "holdout": None,
     "test_size": None,
