@@ -1,14 +1,13 @@
 """Writes docs/leaderboard.md from benchmarks/results/cla/ and the published figures."""
 
 import csv
-from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
+
+from tables import RESULTS, ROOT, mean_and_deviation
 
 from avalanche_ssocl.experiments.protocols import PROTOCOLS
 from avalanche_ssocl.reports.groups import find_groups
 
-ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "benchmarks/results"
 WHOLE_PROTOCOL = {
     "data": "cifar100",
     **PROTOCOLS["cla"].options,
@@ -42,11 +41,6 @@ ssocl run --method your.module:Class --protocol cla --data cifar100 --out runs/y
 """
 
 
-def accuracy(runs, key):
-    values = [run[key] for run in runs]
-    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
-
-
 def check(run):
     options = run["settings"] | run["config"]
     for name, value in WHOLE_PROTOCOL.items():
@@ -72,8 +66,8 @@ def our_rows(folder):
         shown = [f"{k}={v}" for k, v in changed if k not in ("backbone", "readout")]
         yield [
             " ".join([f"`{group.method}`", *shown]).replace("|", "\\|"),
-            accuracy(runs, "top1"),
-            accuracy(runs, "top1_mean"),
+            mean_and_deviation([run["top1"] for run in runs]),
+            mean_and_deviation([run["top1_mean"] for run in runs]),
             f"{runs[0]['backward_passes']:,}",
             f"{fmean(run['train_seconds'] for run in runs):,.0f}",
             settings["backbone"] or "pre-trained",

@@ -6,6 +6,7 @@ A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``, and NAME i
 import json
 import re
 from pathlib import Path
+from statistics import fmean, stdev
 
 import pandas as pd
 
@@ -38,7 +39,7 @@ def read_report(name):
 
 
 def mean_and_deviation(values):
-    return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
+    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
 def cells(rows, down, across, cell):

@@ -58,7 +58,8 @@ def test_the_result_tables_are_those_of_the_recorded_results():
         assert tables["with_tables"](text) == text, "run benchmarks/tables.py"
 
 
-def test_the_leaderboard_is_current_and_takes_only_whole_runs_of_its_protocol():
+def test_the_leaderboard_is_current_and_takes_only_whole_runs_of_its_protocol(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     page = runpy.run_path(str(ROOT / "benchmarks/leaderboard.py"))["page"]
     assert page() == (ROOT / "docs/leaderboard.md").read_text(encoding="utf-8")
     result = json.loads(min(ROOT.glob("benchmarks/results/cla/*/result.json")).read_text())

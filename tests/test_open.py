@@ -109,6 +109,20 @@ def test_a_retuned_default_is_another_run_and_a_named_default_is_not(capsys):
     assert "1 of 1 cells failed" in refusal(capsys, "sweep", "grid.toml", out="sweep")
 
 
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        ({"views": 3}, []),
+        ({"views": 7}, ["n_views"]),
+        ({"views": 7, "set": "patches=true"}, ["patches"]),
+        ({"views": 3, "set": "patches=true"}, ["n_views", "patches"]),
+    ],
+)
+def test_a_default_that_hangs_on_another_setting_is_no_change(options, changed):
+    result = ssocl("run", out="a", **SMALL | options)
+    assert sorted(result["config"]["set"].keys() & {"n_views", "patches"}) == changed
+
+
 @pytest.mark.parametrize("method", ["slda", "scale", "minred"])
 def test_naming_the_default_backbone_changes_nothing(method):
     options = {"method": method, "data": "synthetic", "per_class": 1, "test_size": 20}

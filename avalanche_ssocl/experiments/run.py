@@ -71,6 +71,7 @@ def _settings_config(
 ) -> dict[str, Any]:
     """The settings in effect, and under ``set`` those that the user moved off their defaults."""
     settings, defaults = strategy.settings, method.strategy.defaults()
+    defaults |= {name: value for name, value in strategy.implied.items() if defaults[name] is None}
     changed = {
         name: settings[name]
         for name in method.settings

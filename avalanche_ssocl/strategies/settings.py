@@ -105,7 +105,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         given = {k: v for k, v in given.items() if v is not None or k not in _NONE_IS_DEFAULT}
         outermost = "given" not in vars(self)
         if outermost:
-            self.given, self.arguments = given, {}
+            self.given, self.arguments, self.implied = given, {}, {}
         # The outermost value counts, unless it is None and an inner call says what that meant.
         for name, parameter in parameters.items():
             if self.arguments.get(name) is None and (name in given or name not in self.arguments):
@@ -123,10 +123,12 @@ class Configured:
     Attributes:
         given: What the caller passed.
         arguments: Every argument, with the defaults filled in.
+        implied: The defaults that hang on other arguments; see `given_or`.
     """
 
     given: dict[str, Any]
     arguments: dict[str, Any]
+    implied: dict[str, Any]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         init = cls.__init__  # Avalanche wraps it next, to warn of any positional parameter.
@@ -138,6 +140,7 @@ class Configured:
 
     def given_or(self, name: str, value: T | None, default: T) -> T:
         """The argument ``name``, whose ``default`` hangs on others, noted as it is in effect."""
+        self.implied[name] = default
         self.arguments[name] = in_effect = default if value is None else value
         return in_effect
 
