@@ -170,6 +170,11 @@ def exact():
     return cells(ordered, "k", "bank", lambda group: mean_and_deviation(group.top1))
 
 
+def swav():
+    rows = read("swav").rename(columns={"learner": "Learner"})
+    return cells(rows, "Learner", "encoder", lambda group: mean_and_deviation(group.top1))
+
+
 def endurance():
     return [
         {
