@@ -123,6 +123,19 @@ def test_a_default_that_hangs_on_another_setting_is_no_change(options, changed):
     assert sorted(result["config"]["set"].keys() & {"n_views", "patches"}) == changed
 
 
+def test_a_method_need_not_offer_its_parents_settings():
+    class Fixed(avalanche_ssocl.FastSSOCLStrategy):
+        def __init__(
+            self, *, model=None, evaluator=None, device=None, precision="auto", seed=0,
+            train_mb_size=100, eval_mb_size=100, knn_bank=None, validation=None,
+            image_size=None, framing=None,
+        ):  # fmt: skip
+            super().__init__(backbone="fastnet-small", **self.given)
+
+    result = avalanche_ssocl.run(Fixed, "synthetic", "a", per_class=1, test_size=20)
+    assert result["settings"]["n_views"] == 3 and result["config"]["set"] == {}
+
+
 @pytest.mark.parametrize("method", ["slda", "scale", "minred"])
 def test_naming_the_default_backbone_changes_nothing(method):
     options = {"method": method, "data": "synthetic", "per_class": 1, "test_size": 20}

@@ -71,7 +71,9 @@ def _settings_config(
 ) -> dict[str, Any]:
     """The settings in effect, and under ``set`` those that the user moved off their defaults."""
     settings, defaults = strategy.settings, method.strategy.defaults()
-    defaults |= {name: value for name, value in strategy.implied.items() if defaults[name] is None}
+    for name, implied in strategy.implied.items():
+        if defaults.get(name) is None:
+            defaults[name] = implied
     changed = {
         name: settings[name]
         for name in method.settings
