@@ -102,6 +102,20 @@ class Gradients(SupervisedPlugin):
         self.seen.append(torch.cat([p.grad.flatten() for p in strategy.objective.parameters()]))
 
 
+@pytest.mark.parametrize("count", [5, 12, 16, 60])
+def test_effective_rank_with_fewer_and_more_images_than_features(count, shapes):
+    benchmark = online_benchmark(shapes, batch_size=10, test_size=count)
+    evaluator = evaluation.make_evaluator(evaluation.diagnostic_metrics())
+    strategy = tiny(evaluator=evaluator, eval_mb_size=4)
+    strategy.train(benchmark.train_stream[0])
+    features = nn.functional.normalize(strategy.embed(benchmark.data.test.read().x))
+    assert features.shape == (count, 16)
+    rank = torch.distributions.Categorical(torch.linalg.svdvals(features.double())).entropy().exp()
+    for _ in range(2):
+        found = strategy.eval(benchmark.test_stream)["EffectiveRank/eval_phase/test_stream"]
+        assert found == pytest.approx(rank.item(), rel=1e-4)
+
+
 def test_diagnostics_have_the_right_values_in_every_logger(shapes, tmp_path, capsys):
     text, gradients = io.StringIO(), Gradients()
     loggers = [

@@ -78,17 +78,25 @@ class EffectiveRank(StreamMetric):
 
     def __init__(self) -> None:
         super().__init__()
+        self._few: Tensor | None = None
         self._gram: Tensor | None = None
 
     def after_eval_iteration(self, strategy: Any) -> None:
-        """Add the batch to the features' Gram matrix."""
-        if isinstance(strategy, SinglePass) and strategy.mb_features is not None:
-            features = in_float64(unit(strategy.mb_features))
-            self._gram = features.T @ features + (0 if self._gram is None else self._gram)
+        """Keep the features while they are fewer than their width, and then their Gram matrix."""
+        if not isinstance(strategy, SinglePass) or strategy.mb_features is None:
+            return
+        features = in_float64(unit(strategy.mb_features))
+        if self._gram is not None:
+            self._gram += features.T @ features
+            return
+        self._few = features if self._few is None else torch.cat([self._few, features])
+        if len(self._few) >= self._few.shape[1]:
+            self._gram, self._few = self._few.T @ self._few, None
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
-        """Emit the rank."""
-        gram, self._gram = self._gram, None
+        """Emit the rank. Either Gram matrix gives it, and the smaller one sooner."""
+        gram = self._gram if self._few is None else self._few @ self._few.T
+        self._few = self._gram = None
         if gram is None:
             return []
         return self.emit(strategy, {"EffectiveRank": effective_rank(gram)})
