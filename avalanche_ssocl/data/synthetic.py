@@ -42,7 +42,8 @@ def _render(shape: str, count: int, size: int) -> Tensor:
     turn, scale = uniform(0, 2 * math.pi), uniform(0.55, 0.85)
     u, v = (x * turn.cos() + y * turn.sin()) / scale, (y * turn.cos() - x * turn.sin()) / scale
     cover = (0.5 - _signed_distance(shape, u, v) * scale * size / 2).clamp(0, 1)
-    clouds = F.interpolate(torch.randn(count, 3, 4, 4), size, mode="bicubic")
+    enlarge = F.interpolate(torch.eye(4)[None, None], (size, 4), mode="bicubic")[0, 0]
+    clouds = enlarge @ torch.randn(count, 3, 4, 4) @ enlarge.T  # Faster than resizing each image.
     background, colour = uniform(0, 0.5, 3) + 0.08 * clouds, uniform(0.35, 1, 3)
     image = background.lerp(colour, cover) + 0.02 * torch.randn(count, 3, size, size)
     return (image.clamp(0, 1) * 255).round().to(torch.uint8)

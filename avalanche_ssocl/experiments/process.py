@@ -1,5 +1,6 @@
 """A process that runs one command: its messages, its signals and its exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -11,6 +12,8 @@ from avalanche_ssocl.runtime.console import Forgiving, is_first_rank
 from avalanche_ssocl.runtime.names import printable
 
 _MOST_PIXELS = 2**30
+_FULL_COLLECTION_EVERY = 1000
+"""Python's 10 searches every object for cycles again and again while the libraries are imported."""
 _OUR_ERRORS = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
 
 
@@ -23,6 +26,7 @@ def set_up_process() -> None:
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     # Huge pages spare Linux a page fault for every 4 KiB of activations. torch reads this once.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_EVERY)
 
     from PIL import Image
 
