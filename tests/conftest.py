@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import subprocess
@@ -34,6 +35,10 @@ def own_imports(tmp_path_factory, monkeypatch):
         file = getattr(sys.modules[name], "__file__", None)
         if file and folders & set(Path(file).parents):
             del sys.modules[name]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # No later search for garbage has to go through the libraries.
 
 
 def pytest_runtest_setup(item):

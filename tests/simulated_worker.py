@@ -42,14 +42,18 @@ def counted(work):
     return {name: sum(getattr(cuda.STATS, name).values()) for name in ("waits", "kernels")}
 
 
-def one_batch(name, **options):
-    """The host's waits in a stream batch, once the strategy has settled."""
+def settled(name, **options):
+    """A strategy with a full buffer, and two more batches for it."""
     stream = online_benchmark(synthetic_data(5, 1, 16), batch_size=10).train_stream
     evaluator = make_evaluator(diagnostic_metrics(gradients=False))
     model = Encoder(tiny_net(), 16)
     strategy = tiny(name, model=model, device="cuda", evaluator=evaluator, **options)
-    strategy.train(stream[:4])
-    waits = counted(lambda: strategy.train(stream[4]))["waits"]
+    strategy.train(stream[:3])
+    return strategy, stream[3:]
+
+
+def waits_in(strategy, batch):
+    waits = counted(lambda: strategy.train(batch))["waits"]
     assert all(field.is_cuda for field in strategy.mbatch or ())
     return waits
 
@@ -57,8 +61,14 @@ def one_batch(name, **options):
 def measure():
     found = {}
     for name in LABEL_FREE:
-        found[name] = one_batch(name, rehearsals=4) - one_batch(name, rehearsals=3)
-    found |= {name: one_batch(name) for name in LABELLED}
+        strategy, batches = settled(name, rehearsals=2)
+        fewer = waits_in(strategy, batches[0])
+        strategy.rehearsal.rehearsals = 3
+        found[name] = waits_in(strategy, batches[1]) - fewer
+    for name in LABELLED:
+        strategy, batches = settled(name)
+        strategy.train(batches[0])
+        found[name] = waits_in(strategy, batches[1])
     images = torch.randint(256, (100, 3, 32, 32), dtype=torch.uint8).cuda()
     for name, chosen in (("patches", recipes.patches(32)), ("plain", [Recipe(3, 16)])):
         found[name] = counted(lambda chosen=chosen: BatchedViews(chosen)(images))

@@ -144,7 +144,8 @@ def test_camera(example, tmp_path):
     data = synthetic_data(per_class=12, test_per_class=4, size=32)
     for split, images in (("train", data.train), ("test", data.test)):
         write_class_folders(tmp_path / "shapes" / split, images, data.classes)
-    ssocl("pretrain", method="supervised", data="synthetic", per_class=2, epochs=0, out="public")
+    stand_in = {"method": "supervised", "backbone": "fastnet-small", "epochs": 0}
+    ssocl("pretrain", data="synthetic", per_class=2, out="public", **stand_in)
     printed = example("camera.py", tmp_path / "shapes", "--encoder", "public", "--size", 32)
     rows = list(csv.DictReader(Path("runs/camera/predictions.csv").read_text().splitlines()))
     right = sum(Path(row["path"]).parent.name == row["label"] for row in rows)
