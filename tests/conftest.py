@@ -12,6 +12,7 @@ from helpers import write_class_folders
 from avalanche_ssocl.streams import synthetic_data
 
 ROOT = Path(__file__).parents[1]
+GC_THRESHOLDS = gc.get_threshold()
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +23,7 @@ def isolated(tmp_path, monkeypatch):
     log = logging.getLogger("avalanche_ssocl")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
+    gc.set_threshold(*GC_THRESHOLDS)  # With a command's own, earlier tests' models would pile up.
 
 
 @pytest.fixture(autouse=True)
