@@ -26,13 +26,22 @@ CIFAR-100 under [the CLA protocol](methods.md#the-cla-protocol). Published rows 
 al. 2025, with a ResNet-18 and no readout. Ours are on JPEG copies of the images, and their seconds
 leave out the probes. Rows with a readout or another network are not like for like with the
 published ones, and `ssocl-fast` also learns from the
-[order of arrival](methods.md#the-fast-recipe), which their methods do not use.
+[order of arrival](methods.md#the-fast-recipe), which their methods do not use. The runs on a
+GPU shared it, up to 13 at a time, so their seconds cannot be compared.
 
 | Method | Final | Average | Backward passes | Seconds | Network | Readout | Source |
 |---|---|---|---|---|---|---|---|
 {rows}
 
-`benchmarks/grids/cla/` has further rows, which have not run. To add your method, in a clone:
+Our rerun of each low-cost published row is at or above its figures. `lr=0.0` is the fast
+recipe's control, which learns no weight, and `buffer=cosine` is MinRed.
+
+Two runs were stopped early, and `benchmarks/results/cla-unfinished.csv` has their curves. After 16
+of the 20 experiences, **the readout** gives CLA-E 31.4 against 27.2, so it explains about four
+points of our lead. After 15, the ResNet-18's control has 18.0. SCALE and the high cost have not
+run. All are in `benchmarks/grids/cla/`.
+
+To add your method, in a clone:
 
 ```text
 ssocl run --method your.module:Class --protocol cla --data cifar100 --out runs/yours \\
@@ -44,7 +53,8 @@ ssocl run --method your.module:Class --protocol cla --data cifar100 --out runs/y
 def check(run):
     options = run["settings"] | run["config"]
     for name, value in WHOLE_PROTOCOL.items():
-        if options.get(name) != value:
+        needs_less_memory = name == "mem_size" and options[name] < value
+        if options.get(name) != value and not needs_less_memory:
             raise ValueError(f"{run['folder']} has {name}={options.get(name)}, and not {value}")
 
 

@@ -4,6 +4,7 @@ Lightly's per-image transforms in a DataLoader, float32, the default memory layo
 determinant for each view, and a Python list for a buffer. The network is the package's.
 """
 
+import multiprocessing
 import os
 import random
 
@@ -16,6 +17,9 @@ from torchvision.transforms.functional import to_pil_image
 from avalanche_ssocl.models import ResNet18
 from avalanche_ssocl.objectives.base import mlp
 from avalanche_ssocl.views import lightly_transform, recipes
+
+USUAL_START = multiprocessing.get_all_start_methods()[0]
+"""Left alone, a spawned process spawns its workers too, which then import torch at every update."""
 
 
 class Crops(torch.utils.data.Dataset):
@@ -48,7 +52,8 @@ class PlainSSOCL:
 
     def crops(self, items):
         size = -(-len(items) // max(1, self.workers))
-        loader = DataLoader(Crops(items, self.transform), size, num_workers=self.workers)
+        start = {"multiprocessing_context": USUAL_START} if self.workers else {}
+        loader = DataLoader(Crops(items, self.transform), size, num_workers=self.workers, **start)
         return torch.cat(list(loader)).transpose(0, 1).to(self.device)
 
     def evict(self, capacity=1024):

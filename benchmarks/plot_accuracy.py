@@ -23,7 +23,7 @@ def draw(axes, title, bars):
 
 if __name__ == "__main__":
     fast = read("fast").query("stream == 'Seq-CIFAR-10'").groupby("run").top1.mean()
-    untrained, *_, exact = json.loads((RESULTS / "exact/ssocl-cifar10/curve.json").read_text())
+    exact = json.loads((RESULTS / "exact/ssocl-cifar10/result.json").read_text())
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(2, 3))
     with_readout = [
@@ -32,8 +32,8 @@ if __name__ == "__main__":
     ]
     without = [
         ("Fast recipe", fast["no readout"], OURS),
-        (f"SSOCL as published, after {exact['batches']} of 500 batches", exact["top1"], PAPERS),
-        ("SSOCL's ResNet-18, untrained", untrained["top1"], UNLEARNED),
+        ("SSOCL at the paper's settings", exact["top1"], PAPERS),
+        ("SSOCL's ResNet-18, untrained", exact["top1_before"], UNLEARNED),
     ]
     draw(upper, "With the readout", with_readout)
     draw(lower, "Without it", without)

@@ -15,6 +15,7 @@ RESULTS = ROOT / "benchmarks/results"
 PAGES = [*sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 DATASETS = {
+    "cifar10": "CIFAR-10",
     "cifar100": "CIFAR-100",
     "coil100": "COIL-100",
     "fashion-mnist": "Fashion-MNIST",
@@ -160,14 +161,39 @@ def classifiers():
     return _top1_by_method(rows.assign(Data=rows.data + few))
 
 
+def _exact_run(name):
+    path = RESULTS / "exact" / name / "result.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def exact():
     rows = []
-    for path in sorted(RESULTS.glob("exact/ssocl-cifar10/batch100-*/result.json"), reverse=True):
-        k, bank = map(int, re.findall(r"(?:-k|-bank)(\d+)", path.parent.name))
-        top1 = json.loads(path.read_text())["top1"]
-        rows.append({"k": k, "bank": f"A bank of {bank:,}", "top1": top1})
-    ordered = pd.DataFrame(rows).sort_values("k", kind="stable")
-    return cells(ordered, "k", "bank", lambda group: mean_and_deviation(group.top1))
+    for row in read("imai-published").itertuples():
+        name = f"{row.method}-{row.data}"
+        if run := _exact_run(name):
+            control = _exact_run(f"{name}-control")
+            rows.append(
+                {
+                    "Stream": f"Seq-{DATASETS[row.data]}",
+                    "Method": f"`{row.method}`",
+                    "Untrained": f"{run['top1_before']:.1f}",
+                    "Control": f"{control['top1']:.1f}" if control else "",
+                    "Trained": f"{run['top1']:.1f}",
+                    "Published": f"{row.top1:.2f}",
+                }
+            )
+    return rows
+
+
+def exact_protocols():
+    return [
+        {"k": k}
+        | {
+            f"A bank of {bank:,}": f"{_exact_run(f'knn-k{k}-bank{bank}')['top1']:.1f}"
+            for bank in (50_000, 1_000)
+        }
+        for k in (20, 50)
+    ]
 
 
 def swav():

@@ -66,6 +66,7 @@ def test_the_leaderboard_is_current_and_takes_only_whole_runs_of_its_protocol(mo
     result["machine"] |= {"processor": "A GPU", "threads": 8}
     Path("result.json").write_text(json.dumps(result))
     assert "1 seed; A GPU, 8 threads" in page(Path())
+    assert "buffer=none" in page()  # A smaller memory is fair, and a larger one is not.
     for name, value in {"data": "cifar10", "test_size": 100, "mem_size": 10000}.items():
         changed = result | {"config": result["config"] | {name: value}}
         Path("result.json").write_text(json.dumps(changed))
