@@ -226,6 +226,31 @@ def test_fastnet_can_be_sliced():
     assert network[4:](network[:4](x)).equal(network(x))
 
 
+@pytest.mark.parametrize("size", [128, 224])
+def test_fastnet_sees_texture_that_averaging_would_remove(size):
+    period = size // 56  # Stripes that are too fine for an image of 64 px.
+    stripes = (torch.arange(size) % period < period / 2).float().expand(1, 3, size, size)
+    images = torch.cat([stripes, torch.full_like(stripes, 0.5)])
+    striped, grey = FastNet(4, stride=period).eval()(images)
+    torch.testing.assert_close(striped, grey)
+    network = FastNet.for_size(size, 4).eval()
+    striped, grey = network(images)
+    assert (striped - grey).norm() > 0.1 * grey.norm()
+    assert network[:2](images).shape[2:] == (size // period,) * 2
+
+
+@pytest.mark.parametrize("form", [{"stride": 2}, {"detail": True}])
+def test_weights_for_large_images_keep_the_form_that_they_were_learned_in(form, tmp_path):
+    images = torch.rand(2, 3, 128, 128)
+    stored = Encoder(FastNet(4, **form), 128).eval()
+    resumed = Encoder(FastNet.for_size(128, 4), 128).eval()
+    resumed.load_state_dict(stored.state_dict())
+    resumed.backbone.load_state_dict({}, strict=False)  # As for REMIND's trained layers.
+    save_encoder(resumed, tmp_path)
+    for encoder in (resumed, load_encoder(tmp_path)):
+        torch.testing.assert_close(encoder(images), stored(images))
+
+
 def test_a_run_counts_its_repeats_and_scores_itself_without_them(tmp_path, capsys):
     scenes = synthetic_data(1, 1, 16).train.read().x
     for index, frame in enumerate([*noisy(scenes[0], 30), *scenes[1:4]]):

@@ -44,6 +44,20 @@ class WhiteningStem(nn.Module):
         return F.conv2d(x, self.filters, padding=1).relu_()
 
 
+class DetailStem(WhiteningStem):
+    """Halves the side by keeping each filter's strongest response in every 2x2 square.
+
+    Fine texture survives that, where averaging the pixels first would remove it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("detail", torch.tensor(1))  # It marks weights learned this way.
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.max_pool2d(F.conv2d(x, self.filters, padding=1), 2).relu()
+
+
 class Block(nn.Module):
     """A 3x3 convolution that starts near the identity, then pooling, batch norm and ReLU."""
 
@@ -67,12 +81,13 @@ class FastNet(nn.Sequential):
     Args:
         width: Scales every layer.
         stride: Average the input over squares of this side first.
+        detail: Then halve the side again, with a `DetailStem`.
     """
 
-    def __init__(self, width: int = 48, stride: int = 1) -> None:
+    def __init__(self, width: int = 48, stride: int = 1, detail: bool = False) -> None:
         super().__init__(
             nn.AvgPool2d(stride) if stride > 1 else nn.Identity(),
-            WhiteningStem(),
+            DetailStem() if detail else WhiteningStem(),
             Block(WhiteningStem.width, 2 * width, pool=True),
             Block(2 * width, 2 * width),
             Block(2 * width, 4 * width, pool=True),
@@ -82,7 +97,16 @@ class FastNet(nn.Sequential):
             nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),
         )
-        self.options = {"width": width, "stride": stride}
+        self.options = {"width": width, "stride": stride, "detail": detail}
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """Take the form that the weights were learned in. 0.1.0's saw only averaged pixels."""
+        were_averaged = f"{prefix}1.filters" in state_dict and f"{prefix}1.detail" not in state_dict
+        if were_averaged and isinstance(self[1], DetailStem):
+            stride = 2 * self.options["stride"]
+            self[0], self[1] = nn.AvgPool2d(stride), WhiteningStem().to(self[1].filters)
+            self.options |= {"stride": stride, "detail": False}
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def __getitem__(self, index: Any) -> Any:
         """A layer, or some as a ``Sequential``. torch's own slicing would call our constructor."""
@@ -90,5 +114,8 @@ class FastNet(nn.Sequential):
 
     @classmethod
     def for_size(cls, size: int, width: int = 48) -> "FastNet":
-        """The form that suits images of ``size`` pixels."""
-        return cls(width, stride=max(1, round(size / SMALL_IMAGE)))
+        """The form that brings images of ``size`` pixels down to about 64."""
+        shrinkage = max(1, round(size / SMALL_IMAGE))
+        if shrinkage % 2:
+            return cls(width, stride=shrinkage)
+        return cls(width, stride=shrinkage // 2, detail=True)
