@@ -27,7 +27,7 @@ al. 2025, with a ResNet-18 and no readout. Ours are on JPEG copies of the images
 leave out the probes. Rows with a readout or another network are not like for like with the
 published ones, and `ssocl-fast` also learns from the
 [order of arrival](methods.md#the-fast-recipe), which their methods do not use. The runs on a
-GPU shared it, up to 13 at a time, so their seconds cannot be compared.
+GPU shared it with about a dozen others, so their seconds cannot be compared.
 
 | Method | Final | Average | Backward passes | Seconds | Network | Readout | Source |
 |---|---|---|---|---|---|---|---|
@@ -37,9 +37,8 @@ Our rerun of each low-cost published row is at or above its figures. `lr=0.0` is
 recipe's control, which learns no weight, and `buffer=cosine` is MinRed.
 
 Two runs were stopped early, and `benchmarks/results/cla-unfinished.csv` has their curves. After 16
-of the 20 experiences, **the readout** gives CLA-E 31.4 against 27.2, so it explains about four
-points of our lead. After 15, the ResNet-18's control has 18.0. SCALE and the high cost have not
-run. All are in `benchmarks/grids/cla/`.
+of the 20 experiences, **the readout** gives CLA-E 31.4 against 27.2. After 15, the ResNet-18's
+control has 18.0. SCALE and the high cost have not run. All are in `benchmarks/grids/cla/`.
 
 To add your method, in a clone:
 

@@ -65,6 +65,10 @@ def held_out():
     return _top1_by_run("held-out")
 
 
+def weight_average():
+    return _top1_by_run("weight-average")
+
+
 def first_fast():
     rows = read("fast-0.1.0").fillna({"settings": "", "top1_std": 0})
     return [
