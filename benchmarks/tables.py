@@ -190,14 +190,12 @@ def exact():
 
 
 def exact_protocols():
-    return [
-        {"k": k}
-        | {
-            f"A bank of {bank:,}": f"{_exact_run(f'knn-k{k}-bank{bank}')['top1']:.1f}"
-            for bank in (50_000, 1_000)
-        }
+    rows = pd.DataFrame(
+        {"k": k, "bank": f"A bank of {bank:,}", "top1": _exact_run(f"knn-k{k}-bank{bank}")["top1"]}
         for k in (20, 50)
-    ]
+        for bank in (50_000, 1_000)
+    )
+    return cells(rows, "k", "bank", lambda group: mean_and_deviation(group.top1))
 
 
 def swav():
