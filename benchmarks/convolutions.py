@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from timing import describe_machine, seconds
 
-from avalanche_ssocl.models.convolution import dense
+from avalanche_ssocl.models.convolution import centre_tap, dense
 from avalanche_ssocl.models.winograd import relative_cost, winograd
 
 LAYERS = [  # Channels before and after, and the side of the map.
@@ -25,6 +25,7 @@ LAYERS = [  # Channels before and after, and the side of the map.
     (64, 128, 2),
     (192, 384, 2),
     (512, 512, 2),
+    (512, 512, 1),
 ]
 BATCHES = (16, 64, 222)
 
@@ -51,7 +52,7 @@ if __name__ == "__main__":
         for batch in BATCHES:
             x, weight = random_maps(batch, before, side, side), random_maps(after, before, 3, 3)
             plain = times(partial(F.conv2d, padding=1), x, weight)
-            ours = times(dense if side == 2 else winograd, x, weight)
-            cost = "" if side == 2 else f"{relative_cost(x.shape, after):.2f}"
+            ours = times({1: centre_tap, 2: dense}.get(side, winograd), x, weight)
+            cost = "" if side <= 2 else f"{relative_cost(x.shape, after):.2f}"
             gains = f"{plain[0] / ours[0]:7.2f} {plain[1] / ours[1]:5.2f}"
             print(f"{batch:5} {before:6} {after:5} {side:4} {cost:>5} {gains}", flush=True)

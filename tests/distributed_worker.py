@@ -1,4 +1,4 @@
-"""Trains in however many processes torchrun starts, and saves what each rank ends with."""
+"""Trains on every rank, and saves what each rank ends with."""
 
 import sys
 from pathlib import Path

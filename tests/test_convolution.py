@@ -38,7 +38,11 @@ def test_any_shape_gives_the_direct_sum_and_its_gradients(seed, monkeypatch):
     monkeypatch.setattr(winograd, "_FILTERS_AT_ONCE", draw(1, 60))
     batch, before, after = draw(1, 7), draw(1, 9), draw(1, 9)
     layout = torch.channels_last if seed % 2 else torch.contiguous_format
-    sides = {winograd.winograd: (draw(1, 13), draw(1, 13)), convolution.dense: (2, 2)}
+    sides = {
+        winograd.winograd: (draw(1, 13), draw(1, 13)),
+        convolution.dense: (2, 2),
+        convolution.centre_tap: (1, 1),
+    }
     for convolve, (height, width) in sides.items():
         x = torch.randn(batch, before, height, width).contiguous(memory_format=layout)
         weight = torch.randn(after, before, 3, 3).contiguous(memory_format=layout)
@@ -57,7 +61,7 @@ def calls(monkeypatch):
         return convolve(x, weight)
 
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
-    for name in ("winograd", "dense"):
+    for name in ("winograd", "dense", "centre_tap"):
         monkeypatch.setattr(convolution, name, partial(spy, getattr(convolution, name)))
     return taken
 
@@ -69,6 +73,12 @@ def test_a_network_keeps_its_names_and_its_features(kind, calls):
     assert list(fast.state_dict()) == list(plain.state_dict())
     assert_near(fast(x), plain(x), within=1e-4)
     assert set(calls) == {"winograd", "dense"}
+
+
+def test_a_resnet_with_the_large_stem_ends_in_maps_of_one_pixel(calls):
+    plain, x = ResNet18.for_size(224), torch.randn(32, 3, 32, 32)
+    assert_near(made_fast(copy.deepcopy(plain))(x), plain(x), within=1e-4)
+    assert calls.count("centre_tap") == 3
 
 
 def test_only_a_plain_padded_convolution_is_changed():

@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -9,15 +8,13 @@ import pandas as pd
 import pytest
 import torch
 from helpers import LABEL_FREE, QUICK, arguments, differences, ssocl, tiny_net
+from processes import LOOPBACK, free_port, run_script
 
 
 def torchrun(*command):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launch += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, command)]
-    environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", *map(str, command)]
+    environment = os.environ | LOOPBACK
     done = subprocess.run(launch, capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == 0, [line for line in done.stderr.splitlines() if "Error" in line]
     return done.stdout
@@ -26,7 +23,7 @@ def torchrun(*command):
 @pytest.fixture(scope="module")
 def runs(folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("ranks")
-    torchrun(distributed_worker.__file__, folder, out)
+    run_script(distributed_worker.__file__, folder, out, ranks=2)
     return distributed_worker.train_everything(folder), *(torch.load(out / f"{r}.pt") for r in "01")
 
 

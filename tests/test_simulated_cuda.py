@@ -2,13 +2,11 @@
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from helpers import LABEL_FREE
-from test_distributed import torchrun
+from processes import run_script
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("SSOCL_SIMULATED_CUDA"), reason="set SSOCL_SIMULATED_CUDA to the simulator"
@@ -18,10 +16,8 @@ WORKER = Path(__file__).with_name("simulated_worker.py")
 
 @pytest.fixture(scope="module")
 def counts():
-    command = [sys.executable, WORKER, WORKER.with_name("test_cuda.py")]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1]) | {"printed": done.stdout}
+    printed = run_script(WORKER, WORKER.with_name("test_cuda.py"))
+    return json.loads(printed.splitlines()[-1]) | {"printed": printed}
 
 
 def test_the_cuda_tests_pass(counts):
@@ -42,6 +38,6 @@ def test_views_take_few_kernels_and_no_wait(counts):
 
 
 def test_ranks_take_their_own_gpu_and_agree_on_checkpointing():
-    first, second = json.loads(torchrun(WORKER, "ranks", 3e6).splitlines()[-1])
+    first, second = json.loads(run_script(WORKER, "ranks", 3e6, ranks=2).splitlines()[-1])
     assert (first[0], second[0]) == ("cuda:0", "cuda:1")
     assert first[1:] == second[1:] and first[1] is True

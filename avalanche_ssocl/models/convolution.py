@@ -25,6 +25,11 @@ def dense(x: Tensor, weight: Tensor) -> Tensor:
     return y.view(len(x), 2, 2, -1).permute(0, 3, 1, 2)
 
 
+def centre_tap(x: Tensor, weight: Tensor) -> Tensor:
+    """``conv2d(x, weight, padding=1)`` on maps of one pixel, which meets only that tap."""
+    return F.linear(x.flatten(1), weight[:, :, 1, 1])[:, :, None, None]
+
+
 def _suits_processor() -> bool:
     """With AVX-512 torch's convolutions are twice as fast, and its matrix products need not be."""
     return torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -50,6 +55,8 @@ class FastConv2d(nn.Conv2d):
     @torch.jit.unused
     def _fastest(self, x: Tensor) -> Tensor:
         if _is_ordinary(x) and _suits_processor() and x.shape[1] == self.in_channels:
+            if x.shape[2:] == (1, 1):
+                return centre_tap(x, self.weight)
             if x.shape[2:] == (2, 2) and len(x) >= _LEAST_DENSE_BATCH:
                 return dense(x, self.weight)
             training = torch.is_grad_enabled() and self.weight.requires_grad
