@@ -60,6 +60,15 @@ def experiences(*tensors):
     return benchmark_from_datasets(train=[AvalancheDataset([TensorDataset(*tensors)])]).train_stream
 
 
+def with_keys_of(old, new):
+    """``new`` without the entries that later formats have added."""
+    if isinstance(old, dict):
+        return {key: with_keys_of(value, new[key]) for key, value in old.items()}
+    if isinstance(old, list | tuple) and len(old) == len(new):
+        return [with_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
 def write_image(path, image=None, value=0):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

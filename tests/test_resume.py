@@ -26,6 +26,7 @@ from helpers import (
     ssocl,
     tiny,
     tiny_net,
+    with_keys_of,
     write_image,
 )
 
@@ -270,15 +271,6 @@ def test_a_fast_run_that_overgrew_carries_on():
     before = weight.norm().item()
     strategy.train(stream)
     assert strategy.guard.skipped == 0 and weight.norm() < 0.98 * before
-
-
-def with_keys_of(old, new):
-    """``new`` without the entries that later formats have added."""
-    if isinstance(old, dict):
-        return {key: with_keys_of(value, new[key]) for key, value in old.items()}
-    if isinstance(old, list | tuple) and len(old) == len(new):
-        return [with_keys_of(*pair) for pair in zip(old, new, strict=True)]
-    return new
 
 
 def test_files_of_format_1_still_open():
