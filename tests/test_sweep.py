@@ -193,7 +193,8 @@ def test_report_averages_seeds_alone_and_keeps_names_as_text(swept, tmp_path):
     page = (tmp_path / "index.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
     escaped = r"=cmd\textbar{}\textless{}script\textgreater{}\&\$x\_1\$\%"
-    assert escaped in (tmp_path / "results.tex").read_text()
+    latex = (tmp_path / "results.tex").read_text()
+    assert escaped in latex and r"$\pm$" in latex and r"$\pm$ 0 " not in latex
     assert page.count("data:image/png") == len(list(tmp_path.glob("figures/*.pdf"))) == 7
 
 

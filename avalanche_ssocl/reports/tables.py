@@ -94,6 +94,8 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
     table = summary[["stream", "method", "settings", "seeds"]].astype(str).rename(columns=str.title)
     for name, (title, _, form) in MEASURES.items():
         mean, spread = summary[f"{name}_mean"], summary[f"{name}_std"]
+        if name == "backward_passes":  # Most methods make the same number with any seed.
+            spread = spread.where(spread > 0)
         repeats = name in _AVERAGE_OF and mean.equals(summary[f"{_AVERAGE_OF[name]}_mean"])
         if mean.notna().any() and not repeats:
             table[title] = mean.map(form.format).where(mean.notna(), "")
