@@ -198,6 +198,41 @@ def exact_protocols():
     return cells(rows, "k", "bank", lambda group: mean_and_deviation(group.top1))
 
 
+def _kept(grid):
+    """The results that keep.py has copied from a grid, by the names of their runs."""
+    paths = sorted(RESULTS.glob(f"{grid}/*/result.json"))
+    return {path.parent.name: json.loads(path.read_text()) for path in paths}
+
+
+def gallardo():
+    runs, rows = _kept("gallardo"), []
+    for run in runs.values():
+        config = run["config"]
+        if config["command"] == "pretrain":
+            continue
+        learner = f"`{config['method']}`" if config["command"] == "run" else "Linear probe"
+        learner += f" on {DATASETS[config['data']]}"
+        learner += ", base classes only" if config.get("base_classes") else ""
+        source = runs[config["encoder"]]["config"]
+        encoder = f"`{source['method']}`" if source["lr"] else "Control"
+        rows.append({"Learner": learner, "encoder": encoder, "top1": run["top1"]})
+    ordered = pd.DataFrame(rows).sort_values(["encoder", "Learner"])
+    return cells(ordered, "Learner", "encoder", lambda group: mean_and_deviation(group.top1))
+
+
+def gradients():
+    return [
+        {
+            "Method": f"`{run['config']['method']}`",
+            "Order": f"`{run['config']['order']}`",
+            "Mean cosine": f"{run['gradient_similarity']:.2f}",
+            "k-NN, before / after": f"{run['top1_before']:.1f} / {run['top1']:.1f}",
+        }
+        for run in _kept("imai-table2").values()
+        if run["gradient_similarity"] is not None
+    ]
+
+
 def swav():
     rows = read("swav").rename(columns={"learner": "Learner"})
     return cells(rows, "Learner", "encoder", lambda group: mean_and_deviation(group.top1))
