@@ -5,6 +5,7 @@ python examples/custom_backbone.py [DATASET_OR_FOLDER]
 
 import sys
 
+import torch
 from torch import nn
 
 from avalanche_ssocl import FastSSOCLStrategy, load_encoder, online_benchmark, save_encoder
@@ -16,7 +17,8 @@ def my_network() -> nn.Module:
     for before, after in ((3, 16), (16, 32), (32, 64)):
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2)]
         layers += [nn.BatchNorm2d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return network.to(memory_format=torch.channels_last)  # Optional, and faster on a CPU.
 
 
 benchmark = online_benchmark(sys.argv[1] if sys.argv[1:] else "synthetic", per_class=200)

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import write_class_folders
 
-from avalanche_ssocl.streams import synthetic_data
-
+# Avalanche is imported inside the fixtures, or xdist would load it before starting any worker.
 ROOT = Path(__file__).parents[1]
 GC_THRESHOLDS = gc.get_threshold()
 
@@ -50,12 +48,16 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def shapes():
+    from avalanche_ssocl.streams import synthetic_data
+
     return synthetic_data(per_class=12, test_per_class=6, size=16)
 
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory, shapes):
     """The shapes as train/CLASS/ and test/CLASS/ files. Tests must not change it."""
+    from helpers import write_class_folders
+
     root = tmp_path_factory.mktemp("data") / "shapes"
     write_class_folders(root / "train", shapes.train, shapes.classes)
     write_class_folders(root / "test", shapes.test, shapes.classes)
