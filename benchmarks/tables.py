@@ -51,10 +51,14 @@ def cells(rows, down, across, cell):
     return list(table.values())
 
 
+def _top1(group):
+    return mean_and_deviation(group.top1)
+
+
 def _top1_by_run(name):
     rows = read(name).rename(columns={"stream": "Stream"})
     rows["run"] = rows.run.str.capitalize()
-    return cells(rows, "Stream", "run", lambda group: mean_and_deviation(group.top1))
+    return cells(rows, "Stream", "run", _top1)
 
 
 def fast():
@@ -165,17 +169,18 @@ def classifiers():
     return _top1_by_method(rows.assign(Data=rows.data + few))
 
 
-def _exact_run(name):
-    path = RESULTS / "exact" / name / "result.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+def _kept(grid):
+    """The results that keep.py has copied from a grid, by the names of their runs."""
+    paths = sorted(RESULTS.glob(f"{grid}/*/result.json"))
+    return {path.parent.name: json.loads(path.read_text()) for path in paths}
 
 
 def exact():
-    rows = []
+    runs, rows = _kept("exact"), []
     for row in read("imai-published").itertuples():
         name = f"{row.method}-{row.data}"
-        if run := _exact_run(name):
-            control = _exact_run(f"{name}-control")
+        if run := runs.get(name):
+            control = runs.get(f"{name}-control")
             rows.append(
                 {
                     "Stream": f"Seq-{DATASETS[row.data]}",
@@ -190,18 +195,13 @@ def exact():
 
 
 def exact_protocols():
+    runs = _kept("exact")
     rows = pd.DataFrame(
-        {"k": k, "bank": f"A bank of {bank:,}", "top1": _exact_run(f"knn-k{k}-bank{bank}")["top1"]}
+        {"k": k, "bank": f"A bank of {bank:,}", "top1": runs[f"knn-k{k}-bank{bank}"]["top1"]}
         for k in (20, 50)
         for bank in (50_000, 1_000)
     )
-    return cells(rows, "k", "bank", lambda group: mean_and_deviation(group.top1))
-
-
-def _kept(grid):
-    """The results that keep.py has copied from a grid, by the names of their runs."""
-    paths = sorted(RESULTS.glob(f"{grid}/*/result.json"))
-    return {path.parent.name: json.loads(path.read_text()) for path in paths}
+    return cells(rows, "k", "bank", _top1)
 
 
 def gallardo():
@@ -217,7 +217,7 @@ def gallardo():
         encoder = f"`{source['method']}`" if source["lr"] else "Control"
         rows.append({"Learner": learner, "encoder": encoder, "top1": run["top1"]})
     ordered = pd.DataFrame(rows).sort_values(["encoder", "Learner"])
-    return cells(ordered, "Learner", "encoder", lambda group: mean_and_deviation(group.top1))
+    return cells(ordered, "Learner", "encoder", _top1)
 
 
 def gradients():
@@ -235,7 +235,7 @@ def gradients():
 
 def swav():
     rows = read("swav").rename(columns={"learner": "Learner"})
-    return cells(rows, "Learner", "encoder", lambda group: mean_and_deviation(group.top1))
+    return cells(rows, "Learner", "encoder", _top1)
 
 
 def endurance():
