@@ -69,6 +69,13 @@ def with_keys_of(old, new):
     return new
 
 
+def relocate(path, **places):
+    """Name other places for the data or the encoder in a config.json or result.json."""
+    stored = json.loads(path.read_text())
+    stored.get("config", stored).update(places)
+    path.write_text(json.dumps(stored, default=str))
+
+
 def write_image(path, image=None, value=0):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ from helpers import (
     differences,
     experiences,
     refusal,
+    relocate,
     ssocl,
     tiny,
     tiny_net,
@@ -236,9 +237,8 @@ def stored_pretrain(out):
 @pytest.mark.parametrize("command", [stored_run, stored_pretrain])
 def test_unfinished_folders_of_format_1_still_resume(command, tmp_path):
     out = shutil.copytree(STORED / "format-1" / command.__name__, tmp_path / "out")
-    config = json.loads((out / "config.json").read_text())
-    config |= {"encoder": str(STORED.resolve() / "format-1")} if "encoder" in config else {}
-    (out / "config.json").write_text(json.dumps(config))
+    if command is stored_run:
+        relocate(out / "config.json", encoder=STORED.resolve() / "format-1")
     result = command(out)
     assert result["resumed_from"] == 2
     assert result["updates"] == {stored_run: 12, stored_pretrain: 3}[command]
@@ -252,8 +252,7 @@ def test_a_run_of_format_1_keeps_its_reading_of_a_folder(tmp_path):
         write_image(tmp_path / f"frames/2026-05-0{index // 10 + 1}/{index}.png", frame)
     out = shutil.copytree(STORED / "format-1/stored_folder_run", tmp_path / "out")
     places = {"data": tmp_path.resolve() / "frames", "encoder": STORED.resolve() / "format-1"}
-    config = json.loads((out / "config.json").read_text()) | places
-    (out / "config.json").write_text(json.dumps(config, default=str))
+    relocate(out / "config.json", **places)
     options = {"method": "ssocl-fast", "batch_size": 6, "mem_size": 15, "precision": "float32"}
     result = ssocl("run", out=out, **places, **options)
     assert (result["resumed_from"], result["images"], result["test_size"]) == (2, 24, 6)

@@ -3,7 +3,6 @@
 ``python tests/test_stored.py FOLDER`` writes such samples, for when a new format is released.
 """
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from helpers import (
     LABELLED,
     differences,
     experiences,
+    relocate,
     ssocl,
     tiny,
     tiny_net,
@@ -49,13 +49,6 @@ def stored_encoder(folder):
     return load_encoder(folder, tiny_net(seed=1) if folder.name == "blend" else None)
 
 
-def with_encoder(path, encoder):
-    """Name another place for the encoder in a config.json or result.json."""
-    stored = json.loads(path.read_text())
-    stored.get("config", stored)["encoder"] = str(encoder)
-    path.write_text(json.dumps(stored))
-
-
 def write_samples(folder):
     folder.mkdir()
     images, labels = synthetic_data(2, 1, 16).train.read()[:2]
@@ -72,7 +65,7 @@ def write_samples(folder):
     adapt(folder / "plain", folder / "run")
     ssocl("run", method="slda", encoder=folder / "plain", out=folder / "classifier", **DATA)
     for path in (*folder.glob("*/config.json"), *folder.glob("*/result.json")):
-        with_encoder(path, "plain")
+        relocate(path, encoder="plain")
     for path in (*folder.glob("*/*.png"), *folder.glob("*/.ssocl.lock")):
         path.unlink()
 
@@ -113,7 +106,7 @@ def test_an_unfinished_run_ends_as_it_did(expected, tmp_path):
     out = shutil.copytree(SAMPLES / "run", tmp_path / "out")
     for path in (out / "result.json", max(out.glob("checkpoint*")), *out.glob("encoder.*")):
         path.unlink()
-    with_encoder(out / "config.json", SAMPLES / "plain")
+    relocate(out / "config.json", encoder=SAMPLES / "plain")
     result = adapt(SAMPLES / "plain", out)
     assert (result["resumed_from"], result["updates"]) == (2, 3)
     features = load_encoder(out)(expected["images"])
