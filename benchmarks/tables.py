@@ -220,16 +220,35 @@ def gallardo():
     return cells(ordered, "Learner", "encoder", _top1)
 
 
+def _before_and_after(run):
+    return f"{run['top1_before']:.1f} / {run['top1']:.1f}"
+
+
 def gradients():
     return [
         {
             "Method": f"`{run['config']['method']}`",
             "Order": f"`{run['config']['order']}`",
             "Mean cosine": f"{run['gradient_similarity']:.2f}",
-            "k-NN, before / after": f"{run['top1_before']:.1f} / {run['top1']:.1f}",
+            "k-NN, before / after": _before_and_after(run),
         }
         for run in _kept("imai-table2").values()
         if run["gradient_similarity"] is not None
+    ]
+
+
+def rehearsals():
+    def in_order(run):
+        return run["config"]["method"], run["config"]["rehearsals"]
+
+    return [
+        {
+            "Method": f"`{run['config']['method']}`",
+            "K": f"{run['config']['rehearsals']:g}" if run["config"]["lr"] else "Control",
+            "k-NN, before / after": _before_and_after(run),
+            "Training seconds": f"{run['train_seconds']:,.0f}",
+        }
+        for run in sorted(_kept("imai-figure7").values(), key=in_order)
     ]
 
 
