@@ -252,6 +252,14 @@ def rehearsals():
     ]
 
 
+def views():
+    trained = [run for run in _kept("imai-figure8").values() if run["config"]["lr"]]
+    return [
+        {"N": run["config"]["views"], "k-NN, before / after": _before_and_after(run)}
+        for run in sorted(trained, key=lambda run: run["config"]["views"])
+    ]
+
+
 def swav():
     rows = read("swav").rename(columns={"learner": "Learner"})
     return cells(rows, "Learner", "encoder", _top1)
