@@ -1,3 +1,4 @@
+import functools
 import gc
 import logging
 import os
@@ -37,8 +38,28 @@ def own_imports(tmp_path_factory, monkeypatch):
             del sys.modules[name]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_shapes_rendered_once():
+    """`--data synthetic` takes a second to draw. Any other count is drawn anew, and so tested."""
+    from avalanche_ssocl.data import synthetic
+
+    render, remembered = synthetic._render_split, functools.cache(synthetic._render_split)
+
+    def render_split(split, count, size):
+        if (split, count) in (("train", 1000), ("test", 200)):
+            return remembered(split, count, size).clone()
+        return render(split, count, size)
+
+    synthetic._render_split = render_split
+
+
+def pytest_collection():
+    gc.disable()  # Importing the libraries makes many objects, and little garbage.
+
+
 def pytest_collection_finish():
-    gc.freeze()  # No later search for garbage has to go through the libraries.
+    gc.freeze()  # No later search for garbage has to go through them.
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

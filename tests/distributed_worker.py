@@ -45,9 +45,9 @@ if __name__ == "__main__":
             tiny("SLDAStrategy")
         except ValueError as error:
             results["refusal"] = str(error)
-        # A spawned worker has no process group, and so cannot know its rank.
+        # The second rank's spawned worker has no process group, and so cannot know its rank.
         torch.multiprocessing.set_start_method("spawn", force=True)
         strategy = tiny(rehearsals=0.1)
-        strategy.train(experiences(torch.zeros(40, 3, 16, 16)), num_workers=1)
+        strategy.train(experiences(torch.zeros(40, 3, 16, 16)), num_workers=distributed.rank())
         results["images_with_workers"] = strategy.images
         torch.save(results, Path(sys.argv[2], f"{distributed.rank()}.pt"))

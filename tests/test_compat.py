@@ -57,9 +57,8 @@ def test_imports_point_one_way():
 
 
 def test_embed_and_eval_load_nothing_heavier_than_torch(folder, tmp_path):
-    ssocl(
-        "run", data=folder, out=tmp_path / "run", max_batches=1, **QUICK | {"backbone": "resnet18"}
-    )
+    options = QUICK | {"backbone": "resnet18", "per_class": 1, "test_size": 10}
+    ssocl("run", data=folder, out=tmp_path / "run", **options)
     shared = {"encoder": tmp_path / "run", "data": folder}
     commands = [
         arguments("embed", out=tmp_path / "a.npz", **shared),

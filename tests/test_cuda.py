@@ -29,14 +29,14 @@ def test_a_photo_is_reduced_by_more_than_cudas_own_limit():
 
 @pytest.mark.parametrize("name", LABEL_FREE + LABELLED)
 def test_strategies_train_resume_and_evaluate(name, shapes, tmp_path):
-    benchmark = online_benchmark(shapes, batch_size=10)
+    benchmark = online_benchmark(shapes, batch_size=10, per_class=7)
     first, second = (tiny(name, device="cuda", precision="auto") for _ in range(2))
     first.train(benchmark.train_stream[:5])
     save_state(tmp_path / "state", first.state_dict())
     second.load_state_dict(load_state(tmp_path / "state"))
     assert second.eval(benchmark.test_stream)[TOP1] == first.eval(benchmark.test_stream)[TOP1]
     second.train(benchmark.train_stream[5:])
-    assert second.images == 120 and second.eval(benchmark.test_stream)[TOP1] > 0
+    assert second.images == 70 and second.eval(benchmark.test_stream)[TOP1] > 0
 
 
 @pytest.mark.parametrize("method", METHODS)

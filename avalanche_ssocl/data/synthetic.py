@@ -49,13 +49,18 @@ def _render(shape: str, count: int, size: int) -> Tensor:
     return (image.clamp(0, 1) * 255).round().to(torch.uint8)
 
 
+def _render_split(split: str, count: int, size: int) -> Tensor:
+    """``count`` images of each shape in turn, the same at every call."""
+    with seeded("synthetic", split):
+        return torch.cat([_render(shape, count, size) for shape in SHAPES])
+
+
 class _Rendered(ArraySource):
     """Images that are known by their recipe, since processors round their pixels differently."""
 
     def __init__(self, split: str, count: int, size: int) -> None:
-        with seeded("synthetic", split):
-            images = torch.cat([_render(shape, count, size) for shape in SHAPES])
-        super().__init__(images, torch.arange(len(SHAPES)).repeat_interleave(count))
+        labels = torch.arange(len(SHAPES)).repeat_interleave(count)
+        super().__init__(_render_split(split, count, size), labels)
         self.recipe = f"{split} {count}"
 
     def keys(self, rows: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def _save(lines: list[list[Image.Image]], folder: Path) -> None:
     for row, line in enumerate(lines):
         for column, tile in enumerate(line):
             sheet.paste(tile, (column * step + (GAP if column else 0), row * step))
-    sheet.save(folder / "neighbours.png")
+    sheet.save(folder / "neighbours.png", compress_level=1)
 
 
 def save_neighbours(strategy: LabelFree, data: ImageData, folder: Path) -> None:
