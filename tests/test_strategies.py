@@ -520,3 +520,14 @@ def test_the_fast_recipe_mixes_few_new_images_with_a_reservoir():
     assert (last[:, 0, 0, 0] == 3).tolist() == [True] * 20 + [False] * 54
     assert strategy.objective.views(last)[0].shape == (3, 74, 3, 16, 16)
     assert strategy.rehearsal.store.images[:, 0, 0, 0].bincount().min() > 30
+
+
+def test_a_small_stream_batch_does_not_split_the_memory_that_scale_embeds():
+    strategy = tiny("SCALEStrategy", train_mb_size=5, eval_mb_size=16, rehearsals=1)
+    strategy.train(experiences(noise(25)))
+    sizes = []
+    strategy.model.register_forward_pre_hook(
+        lambda model, inputs: sizes.extend([] if model.training else [len(inputs[0])])
+    )
+    strategy.train(experiences(noise(5)))
+    assert sizes == [16, 14]

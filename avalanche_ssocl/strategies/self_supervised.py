@@ -409,7 +409,9 @@ class SelfSupervisedStrategy(StreamStrategy, LabelFree):
         """Store a batch, and make the updates that it brings."""
         rehearsal = self.rehearsal
         rehearsal.batches = self.batches
-        embed = partial(in_chunks, self._buffer_features, size=self.train_mb_size)
+        # The objective makes every view of an image, where the backbone alone takes just one.
+        at_once = self.eval_mb_size if rehearsal.store.backbone_features else self.train_mb_size
+        embed = partial(in_chunks, self._buffer_features, size=at_once)
         minibatches = rehearsal.rehearse([send(x, self.device)], self.train_mb_size, embed)
         for turn, (images,) in enumerate(minibatches):
             if turn == 0:
