@@ -118,11 +118,12 @@ def test_balanced_store_drops_from_the_largest_class():
     assert not differences(store.state_dict(), copy.deepcopy(store).state_dict())
 
 
-@pytest.mark.parametrize("rows", [1, 7, 59])
-def test_eviction_is_the_same_in_blocks(rows, monkeypatch):
+@pytest.mark.parametrize(("rows", "panel"), [(1, 60), (7, 3), (59, 60), (60, 1), (60, 16)])
+def test_eviction_is_the_same_in_blocks(rows, panel, monkeypatch):
     features = torch.nn.functional.normalize(torch.randn(60, 5))
     whole = cosine.most_redundant(features, 40)
     monkeypatch.setattr(cosine, "_BLOCK_VALUES", 60 * rows)
+    monkeypatch.setattr(cosine, "_PANEL_ROWS", panel)
     assert cosine.most_redundant(features, 40).equal(whole)
 
 

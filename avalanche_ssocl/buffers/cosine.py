@@ -13,6 +13,18 @@ MOMENTUM = 0.5
 """Imai et al.'s alpha."""
 _BLOCK_VALUES = 2**25
 """The most cosines held at once (128 MiB), so that memory does not grow with the square."""
+_PANEL_ROWS = 128
+"""Few enough rows to skip most cosines to earlier ones, and enough for a fast matrix product."""
+
+
+def _cosines_to_later(features: Tensor, rows: int) -> np.ndarray:
+    """The first ``rows`` rows of ``features @ features.T``, right only from the diagonal on."""
+    wanted = features[:rows]
+    cosines = features.new_zeros(len(wanted), len(features))
+    for top in range(0, len(wanted), _PANEL_ROWS):
+        panel = slice(top, top + _PANEL_ROWS)
+        cosines[panel, top:] = wanted[panel] @ features[top:].T
+    return cosines.cpu().numpy()
 
 
 def most_redundant(features: Tensor, count: int) -> Tensor:
@@ -30,7 +42,7 @@ def most_redundant(features: Tensor, count: int) -> Tensor:
     scores = np.full(size, -np.inf)
     partners = np.full(size, -1)
     for start in range(0, size, block_rows):
-        block = (features[start : start + block_rows] @ features[start:].T).cpu().numpy()
+        block = _cosines_to_later(features[start:], block_rows)
         for offset in range(min(block_rows, size - 1 - start)):
             later = block[offset, offset + 1 :]
             best = later.argmax()
