@@ -44,6 +44,8 @@ SCRATCH = tempfile.TemporaryDirectory()
 BACKBONE = {32: "fastnet", 224: "resnet18"}
 ARITHMETIC = re.compile(r"conv|mm|linalg|batch_norm|pool|relu|threshold|clamp_min")
 """In the names of torch's operations."""
+RETIME_EVERY = 4
+"""Batches between timings of the bare network, so that a drift in speed reaches both sides."""
 
 
 def cases(at_32, at_224):
@@ -167,12 +169,18 @@ def time_strategy(method, size, count):
     strategy = kind(**options)
     strategy.prepare(size)
     trained = strategy.head.top if method == "remind" else model.backbone
-    with trained.register_forward_pre_hook(
-        lambda _, inputs: calls.update([inputs[0].shape] if trained.training else [])
-    ):
-        ours = seconds(lambda: strategy.train(stream))
-    bare = sum(n * bare_pass(trained, shape, True) for shape, n in calls.items())
-    bare += bare_embedding(size, count) if kind.needs_labels else 0
+    ours = bare = 0
+    bare_seconds = functools.cache(functools.partial(bare_pass, trained, backward=True))
+    for turn, experience in enumerate(stream):
+        calls.clear()
+        if turn % RETIME_EVERY == 0:
+            bare_seconds.cache_clear()
+        with trained.register_forward_pre_hook(
+            lambda _, inputs: calls.update([inputs[0].shape] if trained.training else [])
+        ):
+            ours += seconds(functools.partial(strategy.train, experience))
+        bare += sum(n * bare_seconds(shape) for shape, n in calls.items())
+        bare += bare_embedding(size, batch) if kind.needs_labels else 0
     again = online_benchmark(folder(size, count), batch_size=batch, image_size=size).train_stream
     strategy.repeats = None  # It would skip images that it has just seen.
     share = arithmetic_share(lambda: strategy.train(again[:1]))
