@@ -233,7 +233,25 @@ def gradients():
             "k-NN, before / after": _before_and_after(run),
         }
         for run in _kept("imai-table2").values()
-        if run["gradient_similarity"] is not None
+        if run["config"]["method"] == "simsiam"
+    ]
+
+
+def video_tracks():
+    def in_order(run):
+        return run["config"]["method"], run["config"]["lr"] > 0, run["config"]["mem_size"]
+
+    with_memory = [
+        run for run in _kept("imai-table2").values() if run["config"]["method"] != "simsiam"
+    ]
+    return [
+        {
+            "Method": f"`{run['config']['method']}`",
+            "M": f"{run['config']['mem_size']:,}" if run["config"]["lr"] else "Control",
+            "k-NN, before / after": _before_and_after(run),
+            "Mean cosine": f"{run['gradient_similarity']:.2f}" if run["config"]["lr"] else "",
+        }
+        for run in sorted(with_memory, key=in_order)
     ]
 
 
