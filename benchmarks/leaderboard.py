@@ -36,9 +36,11 @@ GPU shared it with about a dozen others, so their seconds cannot be compared.
 Our rerun of each low-cost published row is at or above its figures. `lr=0.0` is the fast
 recipe's control, which learns no weight, and `buffer=cosine` is MinRed.
 
-Two runs were stopped early, and `benchmarks/results/cla-unfinished.csv` has their curves. After 16
+Three runs are unfinished, and `benchmarks/results/cla-unfinished.csv` has their curves. After 16
 of the 20 experiences, **the readout** gives CLA-E 31.4 against 27.2. After 15, the ResNet-18's
-control has 18.0. SCALE and the high cost have not run. All are in `benchmarks/grids/cla/`.
+control has 18.0. After 10, SCALE has 19.1, from 17.7 untrained. It keeps its 7x7 stem, and has a
+rate of 0.001, since its own 0.03 lost accuracy on these small updates. The high cost has not run.
+All are in `benchmarks/grids/cla/`.
 
 To add your method, in a clone:
 
